@@ -1,0 +1,38 @@
+"""A segmented, hash-chained JSONL log and a content-addressed blob store.
+
+    with Writer(folder) as log:
+        log.append([{"type": "door_opened"}])    # on disk when this returns
+    for entry in read(folder):                   # checks every line and the chain
+        print(entry.seq, msgspec.json.decode(entry.event))
+
+Everything here blocks. The names below are the public API.
+"""
+
+from eventlog.blobs import BlobStore
+from eventlog.disk import make_folder, sync_folder, write_atomically
+from eventlog.errors import DamagedLog, LogError, LogLocked
+from eventlog.lines import Entry, Position, timestamp
+from eventlog.reader import read, read_at, salvage, segment_path, segments, unfinished_tail
+from eventlog.writer import SEGMENT_BYTES, Writer, lock
+
+__all__ = [
+    "SEGMENT_BYTES",
+    "BlobStore",
+    "DamagedLog",
+    "Entry",
+    "LogError",
+    "LogLocked",
+    "Position",
+    "Writer",
+    "lock",
+    "make_folder",
+    "read",
+    "read_at",
+    "salvage",
+    "segment_path",
+    "segments",
+    "sync_folder",
+    "timestamp",
+    "unfinished_tail",
+    "write_atomically",
+]

@@ -1,0 +1,67 @@
+"""Content too long for an event, stored once under its SHA-256."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from io import FileIO
+from pathlib import Path
+
+from eventlog import disk
+
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+class BlobStore:
+    """A folder of immutable files. A blob is durable by the time its digest is returned."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, digest: str) -> Path:
+        if not _DIGEST.fullmatch(digest):
+            raise ValueError(f"{digest!r} is not a SHA-256 digest")
+        return self.folder / digest
+
+    def put(self, data: bytes) -> str:
+        return self._store(hashlib.sha256(data).hexdigest(), [data])
+
+    def put_file(self, path: Path) -> str:
+        """Store a copy of a file that nobody is writing, in flat memory."""
+        with FileIO(path) as file:
+            digest = _digest(file)
+            file.seek(0)
+            return self._store(digest, iter(lambda: file.read(1 << 20), b""))
+
+    def get(self, digest: str, start: int = 0, length: int = -1) -> bytes:
+        """Raises FileNotFoundError if the blob is absent."""
+        with self.path(digest).open("rb") as file:
+            file.seek(start)
+            return file.read(length)
+
+    def is_intact(self, digest: str) -> bool:
+        with FileIO(self.path(digest)) as file:
+            return _digest(file) == digest
+
+    def __iter__(self) -> Iterator[str]:
+        if self.folder.is_dir():
+            with os.scandir(self.folder) as entries:
+                yield from (entry.name for entry in entries if _DIGEST.fullmatch(entry.name))
+
+    def _store(self, digest: str, chunks: Iterable[bytes]) -> str:
+        path = self.path(digest)
+        if path.exists():
+            disk.sync_folder(self.folder)  # whoever moved it here may not have got this far
+            return digest
+        disk.make_folder(self.folder)
+        try:
+            disk.write_atomically(path, chunks)
+        except PermissionError:
+            # On Windows: the same content arrived meanwhile, and is being read.
+            if not path.exists():
+                raise
+        return digest
+
+
+def _digest(file: FileIO) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()

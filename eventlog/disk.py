@@ -1,0 +1,58 @@
+"""Writes that survive a power cut."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterable
+from io import FileIO
+from pathlib import Path
+
+if sys.platform == "darwin":
+    import fcntl
+
+
+def write_all(file: FileIO, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(file.fileno(), view) :]
+
+
+def sync(file: FileIO) -> None:
+    if sys.platform == "darwin":
+        fcntl.fcntl(file, fcntl.F_FULLFSYNC)  # fsync there stops at the drive's cache
+    else:
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable. Windows can't, and NTFS journals them itself."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder and its parents, durably."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def write_atomically(path: Path, data: bytes | Iterable[bytes], mode: int = 0o600) -> None:
+    """Leave either the old file or the whole new one, whenever the machine stops."""
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")
+    try:
+        with FileIO(descriptor, "w") as file:
+            for chunk in [data] if isinstance(data, bytes) else data:
+                write_all(file, chunk)
+            sync(file)
+        os.chmod(name, mode)
+        os.replace(name, path)
+    except BaseException:
+        Path(name).unlink(missing_ok=True)
+        raise
+    sync_folder(path.parent)

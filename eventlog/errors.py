@@ -1,0 +1,22 @@
+"""What can be wrong with a log."""
+
+from pathlib import Path
+
+
+class LogError(Exception):
+    """The base of this package's errors."""
+
+
+class LogLocked(LogError):
+    """Another writer has the log open."""
+
+
+class DamagedLog(LogError):
+    """The log is not what its writer left. Names the first place where that shows."""
+
+    def __init__(self, file: Path, line: int, seq: int, reason: str) -> None:
+        super().__init__(f"{file}, line {line}, seq {seq}: {reason}")
+        self.file = file
+        self.line = line
+        self.seq = seq
+        self.reason = reason

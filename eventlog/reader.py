@@ -1,0 +1,105 @@
+"""Reading a log. Readers take no lock, never write, and ignore an unfinished last line."""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from eventlog.errors import DamagedLog
+from eventlog.lines import GENESIS, Entry, Position, parse
+
+
+def segment_path(folder: Path, first_seq: int) -> Path:
+    return folder / f"{first_seq:020d}.jsonl"
+
+
+def segments(folder: Path) -> list[Path]:
+    """The segment files, oldest first."""
+    return sorted(folder.glob("[0-9]" * 20 + ".jsonl"))
+
+
+def read(folder: Path, after: Position | None = None) -> Iterator[Entry]:
+    """Yield the entries in order, checking each line and the chain. Raises DamagedLog.
+
+    With `after`, check only that this event is still in its place, and go on from there.
+    """
+    paths = segments(folder)
+    if paths and int(paths[0].stem) != 1:
+        raise DamagedLog(segment_path(folder, 1), 1, 1, "the first segment is missing")
+    seq, prev, offset = 1, GENESIS, 0
+    if after is not None:
+        offset = after.offset + len(read_at(folder, after).line)
+        seq, prev = after.seq + 1, after.hash
+        paths = [path for path in paths if int(path.stem) >= after.segment]
+    for path in paths:
+        segment = int(path.stem)
+        if offset == 0 and segment != seq:
+            raise DamagedLog(path, 1, seq, f"the segment should start at seq {seq}")
+        with path.open("rb", buffering=1 << 16) as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n") and path == paths[-1]:
+                    return
+                try:
+                    entry = parse(line, segment, offset)
+                    if entry.seq != seq:
+                        raise ValueError(f"found seq {entry.seq} in its place")
+                    if entry.prev != prev:
+                        raise ValueError("the line does not follow from the one before")
+                except ValueError as error:
+                    raise DamagedLog(path, seq - segment + 1, seq, str(error)) from None
+                yield entry
+                seq, prev, offset = seq + 1, entry.hash, offset + len(line)
+        offset = 0
+
+
+def read_at(folder: Path, position: Position) -> Entry:
+    """The entry at a known position. Raises DamagedLog if it is no longer there."""
+    path = segment_path(folder, position.segment)
+    with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
+        file.seek(position.offset)
+        entry = parse(file.readline(), position.segment, position.offset)
+        if entry.hash == position.hash:
+            return entry
+    line = position.seq - position.segment + 1
+    raise DamagedLog(path, line, position.seq, "this event was in the log, and is cut or changed")
+
+
+def salvage(folder: Path) -> Iterator[Entry]:
+    """Yield, in file order, every line that matches its own hash, whatever is around it."""
+    for path in segments(folder):
+        offset = 0
+        with path.open("rb") as file:
+            for line in file:
+                with suppress(ValueError):
+                    yield parse(line.rstrip(b"\r\n") + b"\n", int(path.stem), offset)
+                offset += len(line)
+
+
+def unfinished_tail(folder: Path) -> bytes:
+    """The bytes after the last whole line: a write in progress, or one that a crash cut."""
+    paths = segments(folder)
+    return _ending(paths[-1])[2] if paths else b""
+
+
+def last_entry(folder: Path) -> Entry | None:
+    """The newest entry, found without reading the rest."""
+    for path in reversed(segments(folder)):
+        offset, line, _ = _ending(path)
+        if line:
+            try:
+                return parse(line, int(path.stem), offset)
+            except ValueError:
+                # Only a full read can name the first bad line.
+                return max(read(folder), key=lambda entry: entry.seq)
+    return None
+
+
+def _ending(path: Path) -> tuple[int, bytes, bytes]:
+    """The offset of a file's last whole line, that line, and whatever follows it."""
+    if path.stat().st_size == 0:
+        return 0, b"", b""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        end = data.rfind(b"\n") + 1
+        start = data.rfind(b"\n", 0, max(end - 1, 0)) + 1
+        return start, data[start:end], data[end:]
