@@ -1,0 +1,99 @@
+"""An agent's turn in its thread: the work of an agent task."""
+
+import os
+import uuid
+
+import trio
+from msgspec.structs import replace
+
+from gateway.actors.run import Run
+from gateway.actors.runtime import Runtime, agent_environment
+from gateway.adapters import ADAPTERS
+from gateway.adapters.base import SESSION_ID, Session, Verdict
+from gateway.domain import decide
+from gateway.domain import events as ev
+from gateway.domain.states import Task, Thread
+from gateway.domain.values import TaskError, TaskFailure, Text
+from gateway.process.child import Launch
+from gateway.process.programs import ProgramError, resolve
+from gateway.store import outputs
+from gateway.text import encodable
+
+ERROR_LENGTH = 2000
+
+
+class Turn:
+    def __init__(self, runtime: Runtime, task: Task, thread: Thread) -> None:
+        self._runtime = runtime
+        self._request = task.request
+        self._thread = thread
+
+    def prepare(self) -> ev.TaskStarted:
+        runtime, thread = self._runtime, self._thread
+        self._agent = decide.agent_for(thread, runtime.settings)
+        if not os.path.isdir(thread.project_path):
+            raise ProgramError(f"The project's folder {thread.project_path} does not exist.")
+        self._run = Run(runtime, self._request, runtime.masker)
+        session_id = thread.provider_session_id
+        resumable = session_id and SESSION_ID.fullmatch(session_id)
+        self._plan(Session(session_id, thread.session_total) if session_id and resumable else None)
+        argv, names = self._run.describe(self._launch)
+        return ev.TaskStarted(self._request.task_id, argv, names, self._adapter.session_id)
+
+    async def perform(self) -> None:
+        journal, task_id = self._runtime.journal, self._request.task_id
+        verdict = await self._run_agent()
+        if verdict.never_began:
+            await trio.to_thread.run_sync(self._plan, None)
+            await journal.commit(
+                ev.SessionBound(task_id, self._adapter.session_id),
+                ev.ProgramAdded(task_id, "new_session", *self._run.describe(self._launch)),
+            )
+            verdict = await self._run_agent()
+        if verdict.error:
+            message = verdict.error.message
+            if verdict.error.code == "session_lost":
+                await journal.commit(ev.SessionBound(task_id, None))
+                message += " The next resume_thread starts afresh, so repeat the context in it."
+            raise TaskFailure(verdict.error.code, message)
+
+    def conclude(self, ending: ev.TaskFinished) -> ev.TaskFinished:
+        blobs, masker = self._runtime.folder.blobs, self._run.masker
+        verdict = self._verdict()
+        result: Text | None = None
+        if not self._adapter.prints_json:
+            result = outputs.text_of(blobs, ending.stdout)
+        elif verdict.result is not None:
+            result = outputs.keep_text(blobs, masker.mask(verdict.result))
+        error = ending.error
+        if error:
+            error = TaskError(error.code, _both_ends(masker.mask(encodable(error.message))))
+        return replace(
+            ending,
+            error=error,
+            exit_code=self._run.exit_code,
+            result=result,
+            usage=verdict.usage,
+            session_total=verdict.session_total,
+        )
+
+    def _plan(self, session: Session | None) -> None:
+        runtime, request = self._runtime, self._request
+        self._adapter = ADAPTERS[self._agent.adapter](self._agent, session, str(uuid.uuid4()))
+        env = agent_environment(self._agent, runtime.tokens)
+        stored = Text("", request.raw_prompt) if request.raw_prompt else request.prompt
+        stdin = self._adapter.stdin(outputs.whole_text(runtime.folder.blobs, stored))
+        self._launch = Launch(resolve(self._adapter.argv(), env), request.cwd, env, stdin.encode())
+
+    async def _run_agent(self) -> Verdict:
+        await self._run.execute(self._launch, self._agent.timeout_s, self._adapter)
+        return await trio.to_thread.run_sync(self._verdict)
+
+    def _verdict(self) -> Verdict:
+        return self._adapter.verdict(self._run.exit_code, self._run.stderr())
+
+
+def _both_ends(message: str) -> str:
+    """A provider names the cause first, and a crash names it last."""
+    half = ERROR_LENGTH // 2
+    return message if len(message) <= ERROR_LENGTH else f"{message[:half]} … {message[-half:]}"

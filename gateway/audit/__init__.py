@@ -1,0 +1,1 @@
+"""Questions about the past, answered from the log. Nothing here writes to the state folder."""

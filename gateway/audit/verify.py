@@ -1,0 +1,80 @@
+"""Checking every line, the chain and the blobs, in flat memory."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+import eventlog
+from eventlog import DamagedLog, Entry
+from gateway.domain import events as ev
+from gateway.store.folder import StateFolder
+from gateway.store.log import Progress, damage_at, ignore_progress, recorded
+
+_MOST_LISTED = 100
+
+
+class Problem(Struct):
+    message: str
+    file: str
+    line: int | None = None
+    seq: int | None = None
+
+
+class Report(Struct):
+    ok: bool = True
+    events: int = 0
+    head: str | None = None  # the receipt of the last good event
+    blobs: int = 0
+    problems: list[Problem] = []
+
+
+def verify(
+    folder: StateFolder,
+    receipts: Sequence[tuple[int, str]] = (),
+    progress: Progress = ignore_progress,
+) -> Report:
+    report = Report()
+    try:
+        _check_chain(folder, receipts, report, progress)
+    except DamagedLog as damage:
+        report.problems.append(Problem(damage.reason, str(damage.file), damage.line, damage.seq))
+    for digest in folder.blobs:
+        with suppress(FileNotFoundError):  # pruned meanwhile
+            if not folder.blobs.is_intact(digest) and len(report.problems) < _MOST_LISTED:
+                path = str(folder.blobs.path(digest))
+                report.problems.append(Problem("the blob does not match its name", path))
+            report.blobs += 1
+    report.ok = not report.problems
+    return report
+
+
+def _check_chain(
+    folder: StateFolder, receipts: Sequence[tuple[int, str]], report: Report, progress: Progress
+) -> None:
+    was_running = folder.running_gateway()
+    awaited = sorted(receipts, reverse=True)
+    last: Entry | None = None
+    try:
+        for entry, event in recorded(folder, None, progress):
+            if entry.seq == 1 and not isinstance(event, ev.LogCreated):
+                raise damage_at(folder, entry, "the first event does not state the format")
+            while awaited and awaited[-1][0] == entry.seq:
+                if awaited.pop()[1] != entry.hash:
+                    reason = "the receipt does not match: the log was rewritten at or before here"
+                    raise damage_at(folder, entry, reason)
+            last = entry
+    finally:
+        if last:
+            report.events, report.head = last.seq, last.receipt
+    if awaited:
+        reason = f"the log ends here, but a receipt names seq {awaited[0][0]}: its tail was cut"
+    elif eventlog.unfinished_tail(folder.events) and not (was_running or folder.running_gateway()):
+        reason = "the last line is unfinished: a crash tore it, or the log was cut"
+    elif last is None:
+        reason = "the log is empty"
+    else:
+        return
+    paths = eventlog.segments(folder.events) or [eventlog.segment_path(folder.events, 1)]
+    seq = report.events + 1
+    raise DamagedLog(paths[-1], seq - int(paths[-1].stem) + 1, seq, reason)

@@ -1,0 +1,64 @@
+"""The command line: a module for each command, imported only when it runs."""
+
+import io
+import sys
+from importlib import import_module
+
+import click
+
+from eventlog import DamagedLog, LogLocked
+from gateway import NAME, __version__
+from gateway.cli.terminal import say
+from gateway.errors import Fatal
+
+# The summaries are here so that --help needn't import every command; mcp alone costs a second.
+COMMANDS = {
+    "serve": "Run the gateway on 127.0.0.1.",
+    "call": "Call a tool of the running gateway.",
+    "verify": "Check the log, its chain and the blobs.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"gateway.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name=NAME)
+def cli() -> None:
+    """Let ChatGPT read your projects and delegate to local agents, with a log of everything."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a legacy code page lacks most letters
+    try:
+        cli(prog_name=NAME, windows_expand_args=False)
+    except* (Fatal, DamagedLog, LogLocked, OSError) as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        for line in _explain(error).split("\n"):
+            say(line)
+        code = error.exit_code if isinstance(error, Fatal) else 1
+    sys.exit(code)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, DamagedLog):
+        return f"The log is damaged: {error}.\nRun `{NAME} repair` to keep it and start a new one."
+    if isinstance(error, LogLocked):
+        return "Another gateway is running on this state folder. Stop it, or use --state-dir."
+    return str(error)

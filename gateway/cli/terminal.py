@@ -1,0 +1,48 @@
+"""Printing. Data goes to stdout and messages to stderr; other people's text stays text."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+import msgspec
+
+from gateway.store.log import Progress, ignore_progress
+from gateway.text import printable, printable_json
+
+
+def say(message: str, colour: str | None = None) -> None:
+    click.secho(printable(message), fg=colour, err=True)
+
+
+def show(line: str = "", colour: str | None = None) -> None:
+    click.secho(printable(line), fg=colour)
+
+
+def show_json(value: object) -> None:
+    """UTF-8 in a pipe or a file, whatever the code page."""
+    text = printable_json(msgspec.json.format(msgspec.json.encode(value)).decode())
+    click.echo(text if sys.stdout.isatty() else text.encode())
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Progress]:
+    """A bar for a pass over the log. It appears on a terminal, once the work proves long."""
+    if not sys.stderr.isatty():
+        yield ignore_progress
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    bar = Bar(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    job = bar.add_task(label)
+
+    def advance(fraction: float) -> None:
+        bar.start()
+        bar.update(job, completed=100 * fraction)
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()

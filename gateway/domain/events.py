@@ -1,0 +1,196 @@
+"""Everything that the log can say. docs/audit.md lists these for readers of the log.
+
+A type never changes its meaning, and a new field has a default. Fields at their default are left
+out of the line.
+"""
+
+import re
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Struct
+
+from gateway.domain.values import FinalStatus, Output, StepKind, TaskError, TaskKind, Text, Usage
+
+FORMAT = 1
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=_snake_case):
+    call_id: str | None = None  # the tool call that caused it
+
+
+# The log and the gateway
+
+
+class LogCreated(Event, frozen=True):
+    format: int
+
+
+class TailMended(Event, frozen=True):
+    """Start-up found a line that a crash had cut short, and kept its bytes in `files`."""
+
+    files: tuple[str, ...]
+
+
+class GatewayStarted(Event, frozen=True):
+    version: str
+    port: int
+    auth: bool
+    read_only: bool
+    projects: tuple[str, ...]
+    config_sha256: str | None = None
+
+
+class GatewayStopped(Event, frozen=True):
+    pass
+
+
+class ToolCalled(Event, frozen=True):
+    tool: str
+    arguments: Any  # masked; a long value is replaced by {"blob", "size"}
+    outcome: str  # ok, cancelled, or the error's code
+    conversation: str | None
+    client: str | None
+    duration_ms: float
+    result_size: int
+    result_sha256: str
+    files: tuple[str, ...]  # whose content the result disclosed
+    message: str | None = None  # the error's
+    project_id: str | None = None
+    thread_id: str | None = None
+    task_id: str | None = None
+
+
+class RequestsRefused(Event, frozen=True):
+    """How many HTTP requests were turned away since the last such event, by reason."""
+
+    counts: dict[str, int]
+
+
+# Tasks and threads
+
+
+class TaskEvent(Event, frozen=True):
+    task_id: str
+
+
+class TaskQueued(TaskEvent, frozen=True):
+    """The first task of a thread opens that thread."""
+
+    kind: TaskKind
+    project_id: str
+    project_path: str
+    cwd: str
+    prompt: Text
+    fingerprint: str  # equal for equal requests in one conversation
+    thread_id: str | None = None
+    agent: str | None = None
+    adapter: str | None = None
+    isolation: str = "none"
+    check_id: str | None = None
+    raw_prompt: str | None = None  # the blob of the prompt as sent, if masking changed it
+    conversation: str | None = None
+    repeat_key: str | None = None  # a hash of the conversation and the idempotency key
+
+
+class TaskStarted(TaskEvent, frozen=True):
+    """On disk before anything runs, so a task with this event is never started again."""
+
+    argv: tuple[str, ...]
+    env: tuple[str, ...]  # names only
+    provider_session_id: str | None = None
+
+
+class ProgramAdded(TaskEvent, frozen=True):
+    """The task is about to run a program other than the one in `task_started`."""
+
+    purpose: str
+    argv: tuple[str, ...]
+    env: tuple[str, ...]
+
+
+class ProcessSpawned(TaskEvent, frozen=True):
+    pid: int
+    created: float  # with the pid, tells this process from a later one
+
+
+class SessionBound(TaskEvent, frozen=True):
+    """The thread's provider session is now this one, or none."""
+
+    provider_session_id: str | None
+
+
+class StepRecorded(TaskEvent, frozen=True):
+    kind: StepKind
+    text: str
+    paths: tuple[str, ...] = ()  # the files that the agent named
+
+
+class TaskFinished(TaskEvent, frozen=True):
+    status: FinalStatus
+    error: TaskError | None = None
+    exit_code: int | None = None
+    result: Text | None = None
+    usage: Usage = Usage()
+    session_total: Usage | None = None  # the provider's running total, to take off the next one
+    stdout: Output | None = None
+    stderr: Output | None = None
+
+
+class ThreadEvent(Event, frozen=True):
+    thread_id: str
+
+
+class ThreadClosed(ThreadEvent, frozen=True):
+    discarded: bool = False
+
+
+class UnknownEvent(Event, frozen=True):
+    """Stands for a line whose type this version doesn't know. Never written."""
+
+
+KnownEvent = (
+    LogCreated
+    | TailMended
+    | GatewayStarted
+    | GatewayStopped
+    | ToolCalled
+    | RequestsRefused
+    | TaskQueued
+    | TaskStarted
+    | ProgramAdded
+    | ProcessSpawned
+    | SessionBound
+    | StepRecorded
+    | TaskFinished
+    | ThreadClosed
+)
+
+
+class _Typed(Struct):
+    type: str
+
+
+_decode_known = msgspec.json.Decoder(KnownEvent).decode
+
+
+def decode(data: msgspec.Raw) -> Event:
+    """Raises msgspec.ValidationError for a known type in the wrong shape."""
+    try:
+        event: Event = _decode_known(data)
+    except msgspec.ValidationError:
+        if msgspec.json.decode(data, type=_Typed).type in TYPES:
+            raise
+        return UnknownEvent()
+    return event
+
+
+def type_name(kind: type[Event]) -> str:
+    return str(kind.__struct_config__.tag)
+
+
+TYPES = frozenset(map(type_name, get_args(KnownEvent)))

@@ -1,0 +1,103 @@
+"""Small values that events and states share."""
+
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+N = TypeVar("N", int, float)
+
+TaskKind = Literal["agent", "check"]
+FinalStatus = Literal["succeeded", "failed", "cancelled", "timed_out", "interrupted"]
+TaskStatus = Literal["queued", "running", FinalStatus]
+ThreadStatus = Literal["open", "closed"]
+StepKind = Literal["message", "command", "file_change", "tool", "warning"]
+ErrorCode = Literal[
+    "rate_limited",
+    "auth",
+    "spawn_failed",
+    "session_lost",
+    "config_changed",
+    "predecessor_failed",
+    "setup_failed",
+    "output_limit",
+    "agent_error",
+    "check_failed",
+    "internal",
+]
+
+
+class TaskError(Struct, frozen=True):
+    code: ErrorCode
+    message: str
+
+
+class TaskFailure(Exception):
+    """Ends one task as `failed`."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(message)
+        self.error = TaskError(code, message)
+
+
+class Text(Struct, frozen=True, omit_defaults=True):
+    """Masked text. If it is long, `opening` is only its start and the blob holds all of it."""
+
+    opening: str
+    blob: str | None = None
+
+
+class Output(Struct, frozen=True):
+    """A stream as two blobs: its exact bytes, and masked. They are one blob if nothing was."""
+
+    raw: str
+    masked: str
+    size: int
+
+
+class Step(Struct, frozen=True):
+    at: str
+    kind: StepKind
+    text: str
+
+
+class Usage(Struct, frozen=True):
+    """None means unknown. `input_tokens` includes the cached ones."""
+
+    input_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        """The sum of what is known."""
+        cost = _add(self.cost_usd, other.cost_usd)
+        return Usage(
+            _add(self.input_tokens, other.input_tokens),
+            _add(self.cached_input_tokens, other.cached_input_tokens),
+            _add(self.output_tokens, other.output_tokens),
+            cost and round(cost, 9),
+        )
+
+    def since(self, earlier: "Usage") -> "Usage":
+        """The difference of two running totals. A total that went down was started afresh."""
+        if self.tokens < earlier.tokens:
+            return self
+        cost = _less(self.cost_usd, earlier.cost_usd)
+        return Usage(
+            _less(self.input_tokens, earlier.input_tokens),
+            _less(self.cached_input_tokens, earlier.cached_input_tokens),
+            _less(self.output_tokens, earlier.output_tokens),
+            cost and round(cost, 9),
+        )
+
+
+def _add(first: N | None, second: N | None) -> N | None:
+    return second if first is None else first + (second or 0)
+
+
+def _less(total: N | None, earlier: N | None) -> N | None:
+    return None if total is None else max(total - (earlier or 0), 0)

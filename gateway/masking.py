@@ -1,0 +1,170 @@
+"""Hiding secrets in text. Only the unmistakable is touched, and line breaks stay where they are.
+
+Three things are masked: values known to be secret, tokens in a provider's own format, and the
+base64 body of a private-key block.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+MASK = "[masked]"
+MIN_SECRET_LENGTH = 8  # a shorter value would match ordinary words
+KEY_BYTES = 16_384  # more than the block of an 8,192-bit RSA key
+
+_SECRET_NAME = re.compile(
+    r"KEY(?![A-Z]{2})|TOKEN(?!I[SZ])|SECRET|PASS(?:W|PHRASE|\b|_)|_PWD|CREDENTIAL|AUTH(?!ORS?(?:\b|_))|DSN",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
+
+# Each pattern opens with a literal, which lets the regex engine skip ahead to it.
+_TOKENS = [
+    re.compile(pattern, re.ASCII)
+    for pattern in (
+        r"sk-(?:(?:ant|proj|svcacct|admin|or-v1)-[\w-]{20,}|[A-Za-z0-9]{32,})",  # OpenAI, Anthropic
+        r"sk_(?:live|test)_[A-Za-z0-9]{20,}",  # Stripe
+        r"rk_live_[A-Za-z0-9]{20,}",
+        r"gh[pousr]_[A-Za-z0-9]{36,}",  # GitHub
+        r"github_pat_\w{40,}",
+        r"glpat-[\w-]{20,}",  # GitLab
+        r"xox[abeprs]-[0-9]+-[A-Za-z0-9-]{10,}",  # Slack
+        r"A(?:[KS]IA[A-Z0-9]{16}\b|Iza[\w-]{35})",  # AWS, Google
+        r"npm_[A-Za-z0-9]{36}",
+        r"pypi-AgE[\w-]{50,}",
+        r"hf_[A-Za-z0-9]{34,}",
+    )
+]
+_KEY_BEGIN = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+# An escaped line break comes first, so that its `n` doesn't join the next run.
+_RUN = re.compile(r"\\+[nr]|(?<![^\n])\++|([A-Za-z0-9+/]+=*)")
+_BODY_LINE = 32  # the shortest run that is taken for a full line of a key
+_GAP = 300  # room between the lines of a key, for headers, quotes and line numbers
+
+Span = tuple[int, int]
+
+
+def secret_values(variables: Iterable[tuple[str, str]]) -> list[str]:
+    """The values of secret-named variables, and the passwords inside URLs."""
+    values = []
+    for name, value in variables:
+        if _SECRET_NAME.search(name) and not name.upper().endswith(("_FILE", "_PATH", "_SOCK")):
+            values.append(value)
+        values += _URL_PASSWORD.findall(value)
+    return values
+
+
+def key_material(text: str) -> set[str]:
+    """The pieces of every private key in `text`, to mask an excerpt that lacks its header."""
+    return {text[start:end] for start, end in _key_spans(text)}
+
+
+class Masker:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        lines = {line.strip() for value in values for line in value.splitlines()}
+        long = {line for line in lines if len(line) >= MIN_SECRET_LENGTH}
+        # Agents print JSON, where a secret may appear escaped.
+        self._values = long | {json.dumps(line, ensure_ascii=False)[1:-1] for line in long}
+
+    def also(self, values: Iterable[str]) -> "Masker":
+        wider = Masker(values)
+        wider._values |= self._values
+        return wider
+
+    def mask(self, text: str) -> str:
+        return _blank(text, self.spans(text))
+
+    def mask_json(self, value: Any) -> Any:
+        """Mask every string in decoded JSON."""
+        if isinstance(value, str):
+            return self.mask(value)
+        if isinstance(value, dict):
+            return {self.mask(key): self.mask_json(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.mask_json(item) for item in value]
+        return value
+
+    def spans(self, text: str) -> list[Span]:
+        """Where the secrets are, in order. Spans may overlap."""
+        if len(text) < MIN_SECRET_LENGTH:
+            return []
+        found = [*_key_spans(text), *_token_spans(text)]
+        for value in self._values:
+            start = text.find(value)
+            while start >= 0:
+                found.append((start, start + len(value)))
+                start = text.find(value, start + len(value))
+        return sorted(found)
+
+
+class StreamMasker:
+    """Masks bytes that arrive in pieces, holding back what may be the start of a secret."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._held = ""
+
+    def feed(self, data: bytes, *, final: bool = False) -> bytes:
+        text = self._held + self._decoder.decode(data, final)
+        spans = self._masker.spans(text)
+        cut = len(text) if final else _safe_cut(text, spans)
+        self._held = text[cut:]
+        done = _blank(text[:cut], [span for span in spans if span[0] < cut])
+        return done.encode("utf-8", "surrogateescape")
+
+
+def _safe_cut(text: str, spans: list[Span]) -> int:
+    """How much of a stream's text can be masked without seeing what follows."""
+    cut = max(text.rfind("\n") + 1, len(text) - KEY_BYTES)
+    for begin in reversed(list(_KEY_BEGIN.finditer(text, max(cut - KEY_BYTES, 0)))):
+        if begin.start() < cut and text.find("-----END", begin.end(), cut) < 0:
+            cut = begin.start()
+    for start, end in reversed(spans):
+        if start < cut < end:
+            # A "token" longer than any real one is cut after all, or memory would grow with it.
+            cut = start if end - start <= KEY_BYTES else end
+    return cut
+
+
+def _token_spans(text: str) -> Iterator[Span]:
+    for pattern in _TOKENS:
+        for match in pattern.finditer(text):
+            before = text[max(match.start() - 2, 0) : match.start()]
+            starts_a_word = not before[-1:].isalnum() or before in ("\\n", "\\r", "\\t")
+            coloured = before[-1:] == "m" and not before[0].isalpha()
+            token = match[0]
+            # Words joined by dashes, like a CSS class `sk-admin-...`, are no token.
+            if (starts_a_word or coloured) and not re.fullmatch(
+                r"(?:[a-z]{1,14}[-_])+[a-z]{1,14}", token
+            ):
+                yield match.span()
+
+
+def _key_spans(text: str) -> Iterator[Span]:
+    for begin in _KEY_BEGIN.finditer(text):
+        limit = begin.end() + KEY_BYTES
+        end = text.find("-----END", begin.end(), limit)
+        runs = [
+            run for run in _RUN.finditer(text, begin.end(), limit if end < 0 else end) if run[1]
+        ]
+        reached = begin.end()
+        for run in runs:
+            if run.start() - reached > _GAP:
+                break
+            follows_body = reached > begin.end() and run.start() - reached < 80
+            is_last_line = run[1].endswith("=") or (end >= 0 and run in runs[-2:])
+            if (len(run[1]) >= _BODY_LINE) or (follows_body and is_last_line and len(run[1]) >= 4):
+                yield run.span()
+                reached = run.end()
+
+
+def _blank(text: str, spans: list[Span]) -> str:
+    pieces, done = [], 0
+    for start, end in spans:
+        if start >= done:
+            pieces += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])

@@ -1,0 +1,1 @@
+"""The gateway as a server: the wiring, HTTP, and the binding to MCP."""

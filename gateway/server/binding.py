@@ -1,0 +1,93 @@
+"""The door, as an MCP server."""
+
+from itertools import count
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+
+from gateway import NAME, __version__
+from gateway.store.journal import JournalFailed
+from gateway.tools.door import Caller, Door
+from gateway.tools.kit import Tool
+from gateway.tools.schemas import schema_of
+
+Context = ServerRequestContext[Any, Any]
+
+
+def mcp_server(door: Door, instructions: str) -> Server[Any]:
+    listing = {name: _describe(tool) for name, tool in door.tools.items()}
+
+    async def list_tools(ctx: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(listing.values()))
+
+    async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            answer = await door.call(params.name, params.arguments, _caller(ctx))
+        except JournalFailed:
+            raise MCPError(types.INTERNAL_ERROR, "The gateway has stopped.") from None
+        return types.CallToolResult(
+            content=[types.TextContent(text=answer.text)],
+            structured_content=answer.structured,
+            is_error=answer.outcome != "ok",
+            _meta={"receipt": answer.receipt},
+        )
+
+    async def record_malformed(ctx: Context, call_next: CallNext) -> HandlerResult:
+        """The SDK turns some calls away before they reach the door. They are recorded too."""
+        try:
+            return await call_next(ctx)
+        except (ValueError, MCPError) as error:
+            reached_door = isinstance(error, MCPError) and error.code == types.INTERNAL_ERROR
+            if ctx.method == "tools/call" and not reached_door:
+                params = ctx.params or {}
+                name, arguments = str(params.get("name")), params.get("arguments")
+                await door.call(name, arguments, _caller(ctx), "Not a valid tools/call request.")
+            raise
+
+    server: Server[Any] = Server(
+        NAME,
+        version=__version__,
+        instructions=instructions,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        get_tool_input_schema=lambda name: listing[name].input_schema if name in listing else None,
+    )
+    server.middleware[:] = [record_malformed]  # in place of the SDK's tracing
+    return server
+
+
+def _describe(tool: Tool) -> types.Tool:
+    return types.Tool(
+        name=tool.name,
+        title=tool.title,
+        description=tool.description,
+        input_schema=schema_of(tool.arguments),
+        output_schema=schema_of(tool.result),
+        annotations=types.ToolAnnotations(
+            title=tool.title,
+            read_only_hint=tool.read_only,
+            destructive_hint=tool.destructive,
+            idempotent_hint=tool.idempotent,
+            open_world_hint=tool.open_world,
+        ),
+    )
+
+
+def _caller(ctx: Context) -> Caller:
+    ticks = count(1)
+
+    async def report_progress(message: str) -> None:
+        await ctx.session.report_progress(next(ticks), message=message)
+
+    meta: dict[str, Any] = dict(ctx.meta or {})
+    session_id = meta.get("openai/session")
+    # Older revisions name the client only in `initialize`, which a stateless server forgets.
+    introduced = ctx.session.client_params
+    client = (
+        introduced.client_info.name
+        if introduced
+        else ctx.request and ctx.request.headers.get("user-agent")
+    )
+    return Caller(session_id if isinstance(session_id, str) else None, client, report_progress)

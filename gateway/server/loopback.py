@@ -1,0 +1,115 @@
+"""Serving HTTP on 127.0.0.1 and to nobody else, with hypercorn's trio worker."""
+
+import errno
+import logging
+import re
+import socket
+import sys
+from typing import Any
+
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp
+
+from gateway.errors import Fatal
+
+logger = logging.getLogger(__name__)
+
+IDLE_S = 30  # for a request's headers to arrive, and for a client to take each piece of a reply
+FAREWELL_S = 1  # for calls in flight when the server stops
+
+_LOCAL = r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d{1,5})?"
+_LOCAL_HOST = re.compile(_LOCAL, re.IGNORECASE)
+_LOCAL_ORIGIN = re.compile(f"https?://{_LOCAL}", re.IGNORECASE)
+
+
+def foreign_header(headers: Headers) -> str | None:
+    """Which header, if any, shows that a web page is behind the request."""
+    hosts = headers.getlist("host")
+    if len(hosts) != 1 or not _LOCAL_HOST.fullmatch(hosts[0]):
+        return "host"
+    return None if all(map(_LOCAL_ORIGIN.fullmatch, headers.getlist("origin"))) else "origin"
+
+
+def bind(port: int) -> socket.socket:
+    listener = socket.socket()
+    if sys.platform == "win32":
+        # There, SO_REUSEADDR would let a second server take the port.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+    else:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind(("127.0.0.1", port))
+        listener.listen(512)
+    except OSError as error:
+        listener.close()
+        problem = (
+            "is in use" if error.errno == errno.EADDRINUSE else f"is refused ({error.strerror})"
+        )
+        raise Fatal(f"Port {port} {problem}. Choose another with --port.") from None
+    return listener
+
+
+class HttpServer:
+    """Accepts connections itself, because hypercorn shields its writes: a client that stopped
+    reading would hold a connection, and the shutdown, for ever."""
+
+    def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
+        self._app = ASGIWrapper(app)  # type: ignore[arg-type]  # two spellings of one interface
+        self._listener = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
+        self._config = Config()
+        self._config.errorlog = logger
+        self._config.keep_alive_timeout = IDLE_S
+        self._config.keep_alive_max_requests = sys.maxsize
+        self._config.include_server_header = False
+        self._context = WorkerContext(None)
+        self._streams: set[trio.SocketStream] = set()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as connections:
+            try:
+                await trio.serve_listeners(
+                    self._serve, [self._listener], handler_nursery=connections
+                )
+            finally:
+                for stream in self._streams:
+                    stream.socket.close()
+
+    async def drain(self) -> None:
+        """Let the replies that are on their way get out."""
+        await self._context.terminated.set()
+        with trio.move_on_after(FAREWELL_S):
+            while self._streams:  # noqa: ASYNC110
+                await trio.sleep(0.01)
+
+    async def _serve(self, stream: trio.SocketStream) -> None:
+        self._streams.add(stream)
+        try:
+            impatient: Any = _Impatient(stream)
+            await TCPServer(self._app, self._config, self._context, ConnectionState({}), impatient)
+        except Exception:
+            logger.debug("A connection failed", exc_info=True)
+        finally:
+            self._streams.discard(stream)
+
+
+class _Impatient:
+    """A stream that hangs up on a client that has stopped reading."""
+
+    def __init__(self, stream: trio.SocketStream) -> None:
+        self._stream = stream
+        self.socket = stream.socket
+        self.receive_some = stream.receive_some
+        self.send_eof = stream.send_eof
+        self.aclose = stream.aclose
+
+    async def send_all(self, data: bytes) -> None:
+        with trio.move_on_after(IDLE_S):
+            return await self._stream.send_all(data)
+        self.socket.close()
+        raise trio.BrokenResourceError

@@ -1,0 +1,108 @@
+"""The config, as Structs. docs/config.md describes each key; gateway/config.py reads the file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from gateway.errors import Refusal, listed
+
+AdapterName = Literal["codex", "claude", "text"]
+Isolation = Literal["none", "copy"]
+CheckId = Literal["test", "lint", "typecheck", "build"]
+Argv = Annotated[tuple[str, ...], Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0)]
+
+
+class Project(Struct, frozen=True):
+    path: Path
+    description: str = ""
+    agents: tuple[str, ...] | None = None
+    deny: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    checks: dict[CheckId | Literal["check"], Argv | bool] | bool = True
+    check_timeout_s: Seconds = 1800
+    setup: tuple[str, ...] = ()
+    copy_files: tuple[str, ...] = ()
+
+
+class Agent(Struct, frozen=True):
+    adapter: AdapterName
+    description: str = ""
+    args: tuple[str, ...] = ()
+    command: Argv | str | None = None
+    pass_env: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    isolation: Isolation = "none"
+    timeout_s: Seconds = 3600
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        command = self.command or self.adapter
+        return (command, *self.args) if isinstance(command, str) else (*command, *self.args)
+
+
+class Mailbox(Struct, frozen=True):
+    messages_dir: Path
+    send: bool = False
+    sender: str = "chatgpt"
+
+
+class Server(Struct, frozen=True):
+    port: Annotated[int, Meta(ge=0, le=65535)] = 3333
+    read_only: bool = False
+
+
+class Limits(Struct, frozen=True):
+    running_tasks: Count = 4
+    running_checks: Count = 2
+    queued_tasks: Count = 200
+
+
+class Settings(Struct, frozen=True):
+    projects: dict[str, Project] = {}
+    agents: dict[str, Agent] = {}
+    mailboxes: dict[str, Mailbox] = {}
+    server: Server = Server()
+    limits: Limits = Limits()
+
+    def project(self, project_id: str) -> Project:
+        if project_id not in self.projects:
+            message = f"There is no project {project_id!r}. Use one of: {listed(self.projects)}."
+            raise Refusal("not_found", message)
+        return self.projects[project_id]
+
+    def agents_of(self, project: Project) -> tuple[str, ...]:
+        return tuple(self.agents) if project.agents is None else project.agents
+
+    def agent(self, project_id: str, name: str) -> Agent:
+        """The agent, if that project may use it."""
+        allowed = self.agents_of(self.project(project_id))
+        advice = f"In {project_id!r}, use one of: {listed(allowed)}."
+        if name not in self.agents:
+            raise Refusal("not_found", f"There is no agent {name!r}. {advice}")
+        if name not in allowed:
+            raise Refusal("denied", f"The agent {name!r} may not work in this project. {advice}")
+        return self.agents[name]
+
+
+DEFAULT_AGENTS = {
+    "codex-readonly": Agent(
+        adapter="codex",
+        description="Codex in its read-only sandbox. Reads code and runs commands; can't write.",
+        args=(
+            *("exec", "--json", "-s", "read-only"),
+            *("-c", "approval_policy='never'", "--ignore-rules"),
+        ),
+    ),
+    "claude-readonly": Agent(
+        adapter="claude",
+        description="Claude Code with only its reading tools. Can't run commands or write.",
+        args=(
+            *("-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "dontAsk"),
+            *("--setting-sources=", "--strict-mcp-config", "--disable-slash-commands"),
+            *("--tools=Read,Grep,Glob", "--disallowedTools=Read(**/.env),Read(**/.env.*)"),
+        ),
+    ),
+}

@@ -1,0 +1,87 @@
+"""Where things are in the state folder, and its two small files: the token and the address."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import platformdirs
+import psutil
+
+from eventlog import BlobStore, make_folder, write_atomically
+from gateway import NAME
+from gateway.errors import ConfigError
+from gateway.store.private import restrict
+from gateway.text import decode
+
+
+class Address(msgspec.Struct, frozen=True):
+    """How this user's commands reach the running gateway. Not state: it dies with the process."""
+
+    port: int
+    key: str  # accepted like the token, so that a token given by flag is never written down
+    pid: int
+    created: float
+    folder: str  # tells the original folder from a copy
+    version: str
+    config_sha256: str | None
+    read_only: bool
+    auth: bool
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}/mcp"
+
+
+class StateFolder:
+    def __init__(self, root: Path | None = None) -> None:
+        root = root or platformdirs.user_state_path(NAME, appauthor=False) / "state"
+        self.root = Path(os.path.realpath(root.expanduser()))
+        self.events = self.root / "events"
+        self.blobs = BlobStore(self.root / "blobs")
+        self.index = self.root / "index.sqlite"
+        self.spools = self.root / "spools"
+        self.damaged = self.root / "damaged"
+        self.token_file = self.root / "token"
+        self.address_file = self.root / "address.json"
+
+    def create(self) -> None:
+        try:
+            make_folder(self.root)
+            restrict(self.root)
+            make_folder(self.spools)
+        except OSError as error:
+            message = f"Can't use {self.root} as the state folder: {error.strerror}."
+            raise ConfigError(f"{message} Choose another with --state-dir.") from None
+
+    def token(self) -> str:
+        """The stored token, made on first use."""
+        if not self.token_file.exists():
+            write_atomically(self.token_file, secrets.token_urlsafe(32).encode())
+        token = decode(self.token_file.read_bytes()).strip()
+        if not token:
+            raise ConfigError(f"{self.token_file} is blank. Delete it to get a new token.")
+        return token
+
+    def announce(self, address: Address) -> None:
+        write_atomically(self.address_file, msgspec.json.encode(address))
+
+    def running_gateway(self) -> Address | None:
+        """Found without touching the lock, so that looking changes nothing."""
+        try:
+            address = msgspec.json.decode(self.address_file.read_bytes(), type=Address)
+        except (OSError, msgspec.DecodeError):
+            return None
+        is_ours = address.folder == str(self.root)
+        return address if is_ours and find_process(address.pid, address.created) else None
+
+
+def find_process(pid: int, created: float) -> psutil.Process | None:
+    """The process that was recorded, if it still runs. Its pid alone may be another's by now."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        # Linux derives a start time from the boot time, which moves when the clock is adjusted.
+        if abs(process.create_time() - created) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+            return process
+    return None

@@ -1,0 +1,133 @@
+"""The one trio task that appends, syncs, projects and acknowledges.
+
+Because it owns all four steps, a cancelled caller can't split them. It commits every waiting
+event with one sync, off the event loop. A write that fails is never retried, since nobody knows
+what it left: the journal raises, and that stops the gateway.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+import msgspec
+import trio
+
+from eventlog import LogError
+from gateway.domain import events as ev
+from gateway.errors import Fatal
+from gateway.store.index import Index
+from gateway.store.store import Committed, Store
+
+T = TypeVar("T")
+
+_STORAGE_ERRORS = (OSError, sqlite3.Error, LogError)
+
+
+class JournalFailed(Fatal):
+    """Nothing more can be recorded, so nothing more may happen."""
+
+
+class _Pending:
+    def __init__(self, event: ev.Event) -> None:
+        self.event = event
+        # Encoded here, so that an event which can't be fails its own caller and not the batch.
+        self.encoded = msgspec.Raw(msgspec.json.encode(event))
+        self.settled = trio.Event()
+        self.committed: Committed | None = None
+
+
+class Journal:
+    def __init__(self, store: Store, on_commit: Callable[[ev.Event], None] | None = None) -> None:
+        self.folder = store.folder
+        self._store = store
+        self._on_commit = on_commit
+        self._waiting: list[_Pending] = []
+        self._wake = trio.Event()
+        self._closing = False
+        self._failure: str | None = None
+        self._changes: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
+        # Limiters of its own, so that slow work elsewhere can't keep the journal from a thread.
+        self._writing = trio.CapacityLimiter(1)
+        self._reading = trio.CapacityLimiter(4)
+
+    async def run(self) -> None:
+        """Commit until `close`. Shielded, so that actors can record their end while cancelled."""
+        with trio.CancelScope(shield=True):
+            try:
+                while not self._failure and (self._waiting or not self._closing):
+                    if self._waiting:
+                        await self._commit_waiting()
+                    else:
+                        await self._wake.wait()
+                        self._wake = trio.Event()
+            finally:
+                self._closing = True
+                for pending in self._waiting:
+                    pending.settled.set()
+        if self._failure:
+            raise JournalFailed(self._failure)
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+
+    async def commit(self, first: ev.Event, *more: ev.Event) -> Committed:
+        """Returns once the events are on disk and in the index. Can't be cancelled."""
+        batch = [_Pending(event) for event in (first, *more)]
+        last = batch[-1]
+        if not (self._closing or self._failure):
+            self._waiting += batch
+            self._wake.set()
+            with trio.CancelScope(shield=True):
+                await last.settled.wait()
+        if last.committed is None:
+            raise JournalFailed(self._failure or "The gateway has stopped.")
+        return last.committed
+
+    async def read(self, query: Callable[[Index], T]) -> T:
+        try:
+            return await trio.to_thread.run_sync(self._store.read, query, limiter=self._reading)
+        except _STORAGE_ERRORS as error:
+            raise self._fail(error) from error
+
+    async def keep(self, write: Callable[[], T]) -> T:
+        """Write the blobs that an event will refer to. A failure counts as the log's own."""
+        try:
+            return await trio.to_thread.run_sync(write)
+        except OSError as error:
+            raise self._fail(error) from error
+
+    def next_change(self, task_id: str) -> trio.Event:
+        """Set when the task next changes. Take it before reading the task, to miss nothing."""
+        return self._changes.setdefault(task_id, trio.Event())
+
+    async def _commit_waiting(self) -> None:
+        batch = list(self._waiting)
+        events, encoded = [p.event for p in batch], [p.encoded for p in batch]
+        try:
+            results = await trio.to_thread.run_sync(
+                self._store.commit, events, encoded, limiter=self._writing
+            )
+        except _STORAGE_ERRORS as error:
+            self._fail(error)
+            return
+        del self._waiting[: len(batch)]
+        for pending, committed in zip(batch, results, strict=True):
+            pending.committed = committed
+            pending.settled.set()
+            task = committed.state.task
+            if task and (change := self._changes.pop(task.task_id, None)) is not None:
+                change.set()
+        if self._on_commit:
+            for event in events:
+                self._on_commit(event)
+
+    def _fail(self, error: Exception) -> JournalFailed:
+        self._failure = self._failure or (
+            f"Stopped, because the state folder {self.folder.root} can't be written: {error}. "
+            "Nothing was acknowledged that is not on disk. Free some space or mend the disk, "
+            "then start again."
+        )
+        self._wake.set()
+        return JournalFailed(self._failure)

@@ -1,0 +1,118 @@
+"""Tasks and threads as callers see them. The tools and `replay` both answer with these."""
+
+from contextlib import suppress
+
+from msgspec import Struct
+
+from eventlog import BlobStore
+from gateway.domain.states import Task, Thread
+from gateway.domain.values import Step, TaskError, TaskKind, TaskStatus, Text, ThreadStatus, Usage
+from gateway.text import fit, shorten
+
+RESULT_BUDGET = 30_000
+SHORT_BUDGET = 300
+_NOTES = {
+    "truncated": "The result is cut. Read it with read_task_output, part=result.",
+    "timed_out": "It ran past its time limit and was stopped.",
+    "interrupted": "The gateway stopped under it. It will not be run again.",
+}
+
+
+class TaskView(Struct):
+    task_id: str
+    thread_id: str | None
+    project_id: str
+    cwd: str
+    kind: TaskKind
+    agent: str | None
+    check_id: str | None
+    status: TaskStatus
+    prompt: str
+    result: str | None
+    truncated: bool
+    error: TaskError | None
+    exit_code: int | None
+    last_step: Step | None
+    usage: Usage
+    changed_files: list[str]
+    created_at: str
+    started_at: str | None
+    finished_at: str | None
+    receipt: str
+    note: str | None
+
+
+class ThreadView(Struct):
+    thread_id: str
+    project_id: str
+    agent: str
+    adapter: str
+    cwd: str
+    provider_session_id: str | None
+    status: ThreadStatus
+    title: str
+    active_task_id: str | None
+    task_count: int
+    usage: Usage
+    created_at: str
+    updated_at: str
+
+
+def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
+    """Blocks to read a long result from `blobs`. Without them, gives the short form for lists."""
+    request, outcome = task.request, task.outcome
+    result, truncated = (
+        _result(outcome.result, blobs) if outcome and outcome.result else (None, False)
+    )
+    return TaskView(
+        task_id=task.task_id,
+        thread_id=request.thread_id,
+        project_id=request.project_id,
+        cwd=request.cwd,
+        kind=request.kind,
+        agent=request.agent,
+        check_id=request.check_id,
+        status=task.status,
+        prompt=shorten(request.prompt.opening, SHORT_BUDGET),
+        result=result,
+        truncated=truncated,
+        error=outcome.error if outcome else None,
+        exit_code=outcome.exit_code if outcome else None,
+        last_step=task.last_step,
+        usage=outcome.usage if outcome else Usage(),
+        changed_files=[],
+        created_at=task.queued.at,
+        started_at=task.started_at,
+        finished_at=task.finished_at,
+        receipt=f"{task.latest.seq}:{task.latest.hash}",
+        note=_NOTES.get("truncated" if truncated else task.status),
+    )
+
+
+def thread_view(thread: Thread) -> ThreadView:
+    return ThreadView(
+        thread_id=thread.thread_id,
+        project_id=thread.project_id,
+        agent=thread.agent,
+        adapter=thread.adapter,
+        cwd=thread.cwd,
+        provider_session_id=thread.provider_session_id,
+        status=thread.status,
+        title=thread.title,
+        active_task_id=thread.unfinished[0] if thread.unfinished else None,
+        task_count=thread.task_count,
+        usage=thread.usage,
+        created_at=thread.opened.at,
+        updated_at=thread.updated_at,
+    )
+
+
+def _result(text: Text, blobs: BlobStore | None) -> tuple[str, bool]:
+    known, whole = text.opening, text.blob is None
+    if blobs and text.blob:
+        with suppress(FileNotFoundError):
+            # Enough bytes that, if any are left over, the budget cuts the text as well.
+            known = blobs.get(text.blob, 0, 4 * RESULT_BUDGET + 4).decode(errors="replace")
+            whole = True
+    shown = fit(known, RESULT_BUDGET if blobs else SHORT_BUDGET)
+    return shown, not whole or len(shown) < len(known)

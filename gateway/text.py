@@ -1,0 +1,63 @@
+"""Turning bytes into text, and text into something safe to store, send or print."""
+
+import re
+
+import chardet
+import msgspec
+
+_TERMINAL_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
+# Control characters, and those that reorder or break a line.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def encoding_of(data: bytes) -> str | None:
+    """None for binary data."""
+    return chardet.detect(
+        data.replace(b"\x1b", b" "),  # colour codes don't make a log binary
+        max_bytes=len(data) or 1,  # a sample would miss a late accent
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["utf-7", "hz"],  # source code can look like these
+        prefer_superset=True,
+    )["encoding"]
+
+
+def decode(data: bytes) -> str:
+    return data.decode(encoding_of(data) or "utf-8", "replace")
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which JSON escapes and odd file names bring and UTF-8 can't hold."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def json_length(value: object) -> int:
+    return len(msgspec.json.encode(value).decode())
+
+
+def fit(text: str, budget: int) -> str:
+    """A start of `text` that takes at most `budget` characters as JSON, escapes included."""
+    text = text[:budget]
+    while (length := json_length(text) - 2) > budget:
+        text = text[: len(text) * budget // length]
+    return text
+
+
+def without_colour(text: str) -> str:
+    return _TERMINAL_SEQUENCE.sub("", text)
+
+
+def printable(line: str) -> str:
+    """One line that can't move the cursor, recolour a terminal or pass for two lines."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), line)
+
+
+def printable_json(text: str) -> str:
+    """The same JSON, with the control characters that JSON itself allows escaped as well."""
+    return _UNPRINTABLE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text)

@@ -1,0 +1,207 @@
+"""Tools that read tasks and threads."""
+
+import codecs
+from typing import Annotated, Literal
+
+import trio
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from gateway.actors.supervisor import find_thread
+from gateway.domain.states import Task
+from gateway.domain.values import Step, TaskStatus, Text, ThreadStatus
+from gateway.errors import Refusal
+from gateway.store import outputs
+from gateway.store.folder import StateFolder
+from gateway.store.index import Index
+from gateway.store.views import TaskView, ThreadView, task_view, thread_view
+from gateway.text import encodable, fit
+from gateway.tools.delegation import OneTask, full_view
+from gateway.tools.kit import (
+    PAGE_BUDGET,
+    Arguments,
+    Call,
+    Cursor,
+    ProjectId,
+    TaskId,
+    ThreadId,
+    fields_of,
+    from_cursor,
+    page,
+    to_cursor,
+    tool,
+)
+
+MAX_LISTED = 100
+MAX_STEPS_A_PAGE = 200
+
+Limit = Annotated[int, Meta(ge=1, description=f"At most {MAX_LISTED}.")]
+Part = Literal["steps", "prompt", "result", "stdout", "stderr"]
+
+
+@tool("Get a task")
+async def get_task(call: Call, args: OneTask) -> TaskView:
+    """A task as it stands now: status, latest step, result, error and usage. To wait for it, use
+    await_task rather than calling this again and again."""
+    return await full_view(call, await call.supervisor.task(args.task_id))
+
+
+class ListTasks(Arguments):
+    status: TaskStatus | None = None
+    limit: Limit = 20
+    project_id: ProjectId | None = None
+    this_conversation: Annotated[bool, Meta(description="Only tasks started from this chat.")] = (
+        False
+    )
+    cursor: Cursor = None
+
+
+class Tasks(Struct):
+    tasks: list[TaskView]
+    next_cursor: str | None
+
+
+@tool("List tasks")
+async def list_tasks(call: Call, args: ListTasks) -> Tasks:
+    """Tasks, newest first, with shortened results. Use it to find a task whose id was lost."""
+    limit, before = min(args.limit, MAX_LISTED), from_cursor("tasks", args.cursor) or None
+    conversation = (call.conversation or "") if args.this_conversation else None
+
+    def query(index: Index) -> Tasks:
+        _check_project(call, index, args.project_id)
+        found = index.tasks(
+            limit + 1,
+            before,
+            status=args.status,
+            project_id=args.project_id,
+            conversation=conversation,
+        )
+        views, more = page(map(task_view, found), limit)
+        return Tasks(views, to_cursor("tasks", found[len(views) - 1].queued.seq) if more else None)
+
+    return await call.runtime.journal.read(query)
+
+
+class OneThread(Arguments):
+    thread_id: ThreadId
+
+
+class ThreadWithTasks(ThreadView):
+    tasks: list[TaskView]
+
+
+@tool("Get a thread")
+async def get_thread(call: Call, args: OneThread) -> ThreadWithTasks:
+    """A thread, with its latest tasks, newest first and with shortened results."""
+
+    def query(index: Index) -> ThreadWithTasks:
+        thread = find_thread(index, args.thread_id)
+        call.project_id = thread.project_id
+        tasks, _ = page(map(task_view, index.tasks(20, thread_id=thread.thread_id)), 20)
+        return ThreadWithTasks(**fields_of(thread_view(thread)), tasks=tasks)
+
+    return await call.runtime.journal.read(query)
+
+
+class ListThreads(Arguments):
+    status: ThreadStatus | None = None
+    limit: Limit = 20
+    project_id: ProjectId | None = None
+    cursor: Cursor = None
+
+
+class Threads(Struct):
+    threads: list[ThreadView]
+    next_cursor: str | None
+
+
+@tool("List threads")
+async def list_threads(call: Call, args: ListThreads) -> Threads:
+    """Threads, newest first. Use it to find earlier work to continue with resume_thread."""
+    limit, before = min(args.limit, MAX_LISTED), from_cursor("threads", args.cursor) or None
+
+    def query(index: Index) -> Threads:
+        _check_project(call, index, args.project_id)
+        found = index.threads(limit + 1, before, status=args.status, project_id=args.project_id)
+        views, more = page(map(thread_view, found), limit)
+        last = found[len(views) - 1].opened.seq if more else None
+        return Threads(views, to_cursor("threads", last) if last else None)
+
+    return await call.runtime.journal.read(query)
+
+
+class ReadOutput(Arguments):
+    task_id: TaskId
+    part: Part = "steps"
+    cursor: Cursor = None
+
+
+class OutputPage(Struct):
+    next_cursor: str | None
+    done: bool
+    truncated: bool
+    steps: list[Step] | UnsetType = UNSET
+    text: str | UnsetType = UNSET
+
+
+@tool("Read a task's output")
+async def read_task_output(call: Call, args: ReadOutput) -> OutputPage:
+    """Pages through one part of a task: `steps` (what the agent said and did, live while it runs),
+    the whole `prompt` or `result`, or its `stdout` or `stderr`. Pass `next_cursor` back to go on,
+    until `done` is true."""
+    task = await call.supervisor.task(args.task_id)
+    call.concerns(task)
+    start = from_cursor(args.part, args.cursor)
+    if args.part == "steps":
+        found = await call.runtime.journal.read(
+            lambda index: index.steps(task, start, MAX_STEPS_A_PAGE + 1)
+        )
+        steps, more = page(found, MAX_STEPS_A_PAGE)
+        answer, end = OutputPage(None, False, more, steps=steps), start + len(steps)
+    else:
+        folder = call.runtime.folder
+        text, end, more = await trio.to_thread.run_sync(_text_page, folder, task, args.part, start)
+        answer = OutputPage(None, False, more, text=text)
+    answer.done = not more and (task.outcome is not None or args.part == "prompt")
+    answer.next_cursor = None if answer.done else to_cursor(args.part, end)
+    return answer
+
+
+TOOLS = [get_task, list_tasks, get_thread, list_threads, read_task_output]
+
+
+def _check_project(call: Call, index: Index, project_id: str | None) -> None:
+    """A project that has left the config still has a history."""
+    if project_id is not None and not index.tasks(1, project_id=project_id):
+        call.runtime.settings.project(project_id)
+
+
+def _text_page(folder: StateFolder, task: Task, part: Part, start: int) -> tuple[str, int, bool]:
+    """The text from a byte offset, the offset after it, and whether more is there already."""
+    try:
+        data = _read_part(folder, task, part, start, PAGE_BUDGET + 1)
+    except FileNotFoundError:
+        message = f"This task's {part} was pruned by the gateway's owner. Its steps remain."
+        raise Refusal("not_found", message) from None
+    # Bytes that aren't UTF-8 become one surrogate each, so that the offset stays exact.
+    whole = len(data) <= PAGE_BUDGET
+    exact = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data, whole)
+    text = fit(encodable(exact), PAGE_BUDGET)
+    used = len(exact[: len(text)].encode(errors="surrogateescape"))
+    return text, start + used, used < len(data) or not whole
+
+
+def _read_part(folder: StateFolder, task: Task, part: Part, start: int, length: int) -> bytes:
+    outcome = task.outcome
+    text: Text | None
+    if part == "prompt":
+        text = task.request.prompt
+    elif part == "result":
+        text = outcome.result if outcome else None
+    elif outcome is None:
+        return outputs.read_spool(folder, task.task_id, part, start, length)
+    else:
+        stream = outcome.stdout if part == "stdout" else outcome.stderr
+        text = Text("", stream.masked) if stream else None
+    if text and text.blob:
+        return folder.blobs.get(text.blob, start, length)
+    return text.opening.encode()[start : start + length] if text else b""

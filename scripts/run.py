@@ -1,0 +1,71 @@
+"""Run the gateway or its checks from a checkout, installing what they need into .venv first.
+
+    python scripts/run.py serve [...]     or any other command of the gateway
+    python scripts/run.py test [...]      the tests; further arguments go to pytest
+    python scripts/run.py lint            ruff, and the import rules
+    python scripts/run.py typecheck       mypy, for each system
+
+Needs only Python 3.11 or later.
+"""
+
+import hashlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = str(BIN / "python")
+
+CHECKS = {
+    "test": [[PYTHON, "-m", "pytest", "-n", "auto"]],
+    "lint": [
+        [PYTHON, "-m", "ruff", "check"],
+        [PYTHON, "-m", "ruff", "format", "--check"],
+        [str(BIN / "lint-imports")],
+    ],
+    "typecheck": [
+        [PYTHON, "-m", "mypy", "--strict", "--platform", platform]
+        for platform in ("linux", "darwin", "win32")
+    ],
+}
+
+
+def install(extra: str) -> None:
+    """Again only when pyproject.toml has changed, or the checkout has moved."""
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    stamps = [VENV / f"installed{suffix}" for suffix in (extra, "[dev]")]
+    if any(stamp.exists() and stamp.read_text() == wanted for stamp in stamps):
+        return
+    print(f"Installing into {VENV} ...", file=sys.stderr)
+    for step in (
+        [sys.executable, "-m", "venv", str(VENV)],
+        [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".{extra}"],
+    ):
+        if subprocess.call(step, cwd=ROOT, stdout=sys.stderr):
+            sys.exit("The installation failed; the messages above say why.")
+    stamps[0].write_text(wanted)
+
+
+def main(arguments: list[str]) -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("This needs Python 3.11 or later.")
+    if arguments and arguments[0] in CHECKS:
+        install("[dev]")
+        codes = [subprocess.call(step + arguments[1:], cwd=ROOT) for step in CHECKS[arguments[0]]]
+        return int(any(codes))
+    install("")
+    # Last on the PATH: the shipped checks then find a `python` where there is only `python3`.
+    os.environ["PATH"] += os.pathsep + str(BIN)
+    gateway = [PYTHON, "-P", "-m", "gateway", *arguments]
+    if os.name != "nt":
+        os.execv(PYTHON, gateway)
+    signal.signal(signal.SIGINT, lambda *_: None)  # the gateway gets Ctrl-C too, and stops cleanly
+    return subprocess.call(gateway)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

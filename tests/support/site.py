@@ -1,0 +1,94 @@
+"""A scratch machine for one test: a home, a project, a config and a state folder."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests" / "data"
+TOKEN = "test-token-0123456789"
+PUPPET = [sys.executable, "-S", str(Path(__file__).with_name("puppet.py"))]
+WINDOWS = sys.platform == "win32"
+
+
+class Site:
+    """Change `settings` before a gateway starts; the config file is written then."""
+
+    def __init__(self, root):
+        self.root = root.resolve()
+        self.home = self.root / "home"
+        self.project = self.root / "shop"
+        self.state = self.root / "state"
+        self.config = self.root / "projects.yaml"
+        for folder in (self.home, self.project):
+            folder.mkdir(parents=True)
+        self.settings = {
+            "projects": {"shop": {"description": "Web shop", "path": str(self.project)}},
+            "agents": {"puppet": {"description": "Obeys", "adapter": "text", "command": PUPPET}},
+        }
+        # Nothing of the real environment that could hold a credential.
+        kept = (
+            "PATH",
+            "PATHEXT",
+            "SYSTEMROOT",
+            "COMSPEC",
+            "TEMP",
+            "TMP",
+            "PYTHONDONTWRITEBYTECODE",
+        )
+        self.env = {name: os.environ[name] for name in kept if name in os.environ} | {
+            "HOME": str(self.home),
+            "USERPROFILE": str(self.home),
+            "PYTHONPATH": str(ROOT),
+            "AGENTS_MCP_CONFIG": str(self.config),
+            "AGENTS_MCP_STATE_DIR": str(self.state),
+        }
+
+    def write_config(self):
+        self.config.write_text(yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8")
+
+    def run(self, *arguments, env=None, **options):
+        """Run a command of the gateway to its end."""
+        return subprocess.run(
+            [sys.executable, "-m", "gateway", *map(str, arguments)],
+            env=self.env | (env or {}),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=120,
+            **{"cwd": self.root, "input": "", **options},
+        )
+
+    def lines(self):
+        stored = b"".join(p.read_bytes() for p in sorted((self.state / "events").iterdir()))
+        return [json.loads(line) for line in stored.split(b"\n")[:-1]]
+
+    def events(self, kind=None):
+        events = [line["event"] for line in self.lines()]
+        return [event for event in events if kind in (None, event["type"])]
+
+    def notes(self, name):
+        """What the puppet has noted in a file of the project."""
+        path = self.project / name
+        return path.read_text().split() if path.exists() else []
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
