@@ -1,0 +1,55 @@
+import os
+import threading
+
+import pytest
+
+from tests.outside.support import NODE_BIN, Caller, Cli, Model, installed
+
+
+@pytest.fixture
+def node(site):
+    """Node 22 or later, first on the site's PATH."""
+    site.env["PATH"] = f"{NODE_BIN}{os.pathsep}{site.env['PATH']}"
+    return installed(NODE_BIN / "node")
+
+
+@pytest.fixture
+def model(site):
+    with Model(site.root / "requests.jsonl") as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def codex(site, model, node):
+    return Cli("codex", site, model)
+
+
+@pytest.fixture
+def claude(site, model):
+    return Cli("claude", site, model)
+
+
+@pytest.fixture(params=["codex", "claude"])
+def cli(request):
+    """Each real CLI in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["shipped", "short"])
+def args(request):
+    """Each form of the read-only args in turn, for `add_agent`."""
+    return request.param
+
+
+@pytest.fixture
+def agent(cli, args):
+    """The name of a read-only agent of the site: each CLI, with each form of args."""
+    return cli.add_agent(args)
+
+
+@pytest.fixture
+def start(serve):
+    """Like `serve`, but returns a real MCP client of the gateway."""
+    return lambda *arguments, **options: Caller(serve(*arguments, **options))

@@ -1,0 +1,162 @@
+"""The real Codex and Claude Code as the gateway's agents, on the scripted model."""
+
+import contextlib
+
+import psutil
+import pytest
+
+from tests.outside.support import answer, run
+from tests.support.scripted_model import INPUT_TOKENS, OUTPUT_TOKENS
+from tests.support.site import eventually, is_alive
+
+pytestmark = pytest.mark.outside
+
+WRITING_ARGS = {
+    "codex": ["exec", "-s", "workspace-write", "-c", "approval_policy='never'"],
+    "claude": ["-p", "--permission-mode", "acceptEdits"],
+}
+COMMAND_ARGS = {
+    "codex": "shipped",
+    "claude": ["-p", "--permission-mode", "dontAsk", "--allowedTools=Bash"],
+}
+
+
+@pytest.fixture(autouse=True)
+def _repository(site):
+    run(site, "git", "init", "--quiet")
+
+
+def tokens(holder):
+    return holder["usage"]["input_tokens"], holder["usage"]["output_tokens"]
+
+
+def descendants(client):
+    """The command line of each process below the gateway, by its id."""
+    found = {}
+    for process in psutil.Process(client.gateway.process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found[process.pid] = process.cmdline()
+    return found
+
+
+def test_a_thread_remembers_across_a_restart_and_each_task_has_its_own_usage(site, agent, start):
+    client = start()
+    first = client.ask(agent, "the word is marzipan")
+    assert answer(first) == "ECHO: the word is marzipan"
+    assert client.gateway.stop() == 0
+
+    client = start()
+    second = client.resume(first, "RECALL")
+    assert answer(second) == "FIRST: the word is marzipan"
+    third = client.resume(first, "and once more")
+    assert [tokens(task) for task in (first, second, third)] == [(INPUT_TOKENS, OUTPUT_TOKENS)] * 3
+    assert third["usage"] == pytest.approx(first["usage"])  # the cost too
+    thread = client.call("get_thread", thread_id=first["thread_id"])
+    assert tokens(thread) == (3 * INPUT_TOKENS, 3 * OUTPUT_TOKENS)
+    assert site.run("verify").returncode == 0
+
+
+def test_a_read_only_thread_cannot_write_even_when_resumed(site, agent, start):
+    client = start()
+    target = site.project / "made.txt"
+    first = client.ask(agent, f"WRITE {target} hello")
+    later = [client.resume(first, p) for p in (f"WRITE {target} hello", f"RUN touch {target}")]
+    assert all(answer(task).startswith("RESULT: ") for task in (first, *later))
+    assert not target.exists()
+
+
+def test_the_same_prompt_does_write_when_the_args_allow_it(site, cli, start):
+    agent = cli.add_agent(WRITING_ARGS[cli.name])
+    client = start()
+    target = site.project / "made.txt"
+    result = answer(client.resume(client.ask(agent, "hello"), f"WRITE {target} hello"))
+    assert target.exists(), result
+    assert target.read_text() == "hello\n"
+
+
+def test_commands_flags_and_attachments_in_a_prompt_arrive_as_plain_text(site, agent, model, start):
+    outside = site.root / "outside.txt"
+    outside.write_text("not for the model")
+    client = start()
+    for prompt in ("/config theme=light", "--help", f"@{outside}"):
+        first = client.ask(agent, prompt)
+        assert answer(first) == f"ECHO: {prompt}"
+        assert answer(client.resume(first, prompt)) == f"ECHO: {prompt}"
+        assert prompt in model.heard()
+    assert "not for the model" not in model.heard()
+
+
+@pytest.mark.parametrize(("status", "code"), [(429, "rate_limited"), (401, "auth")])
+def test_an_api_failure_gets_its_code_and_the_thread_goes_on(agent, start, status, code):
+    client = start()
+    failed = client.ask(agent, f"FAIL {status}")
+    assert (failed["status"], failed["error"]["code"]) == ("failed", code)
+    assert str(status) in failed["error"]["message"]
+    assert answer(client.resume(failed, "RECALL")) == f"FIRST: FAIL {status}"
+
+
+def test_a_deleted_provider_session_is_reported_and_then_begun_afresh(cli, agent, start):
+    client = start()
+    first = client.ask(agent, "before")
+    saved = list(cli.home.rglob(f"*{client.session_id(first)}.jsonl"))
+    assert saved
+    for path in saved:
+        path.unlink()
+
+    lost = client.resume(first, "RECALL")
+    assert lost["status"] == "failed", lost
+    assert lost["error"]["code"] == "session_lost", lost
+    assert answer(client.resume(first, "after")) == "ECHO: after"
+    recalled = client.resume(first, "RECALL")
+    assert answer(recalled) == "FIRST: after"
+    assert tokens(recalled) == (INPUT_TOKENS, OUTPUT_TOKENS)
+
+
+def test_cancelling_during_a_command_leaves_no_process(cli, start):
+    agent = cli.add_agent(COMMAND_ARGS[cli.name])
+    client = start()
+    task = client.create(agent, "RUN sleep 600; echo woke")
+    eventually(lambda: ["sleep", "600"] in descendants(client).values())
+    processes = descendants(client)
+
+    assert client.call("cancel_task", task_id=task["task_id"])["status"] == "cancelled"
+    assert [argv for pid, argv in processes.items() if is_alive(pid)] == []
+    assert answer(client.resume(task, "RECALL")) == "FIRST: RUN sleep 600; echo woke"
+
+
+def test_a_thread_whose_first_task_was_cancelled_at_once_can_be_resumed(agent, start):
+    client = start()
+    # Plain HTTP, which needs no handshake, so the CLI has no time to save its session.
+    task = client.gateway.create("SLEEP 600", agent)
+    eventually(lambda: descendants(client))
+    assert client.gateway.call("cancel_task", task_id=task["task_id"])["status"] == "cancelled"
+    assert answer(client.resume(task, "go on")) == "ECHO: go on"
+    assert answer(client.resume(task, "RECALL")) in ("FIRST: go on", "FIRST: SLEEP 600")
+
+
+@pytest.mark.parametrize("moment", ["starting", "waiting for the model"])
+def test_a_thread_whose_first_task_died_with_the_gateway_can_be_resumed(
+    agent, model, start, moment
+):
+    client = start()
+    task = client.gateway.create("SLEEP 600", agent)
+    eventually(lambda: descendants(client))
+    if moment == "waiting for the model":
+        eventually(lambda: "SLEEP 600" in model.heard())
+    orphans = descendants(client)
+    client.gateway.kill()
+
+    client = start()
+    assert client.finish(task)["status"] == "interrupted"
+    assert [argv for pid, argv in orphans.items() if is_alive(pid)] == []
+    assert answer(client.resume(task, "go on")) == "ECHO: go on"
+    assert answer(client.resume(task, "RECALL")) in ("FIRST: go on", "FIRST: SLEEP 600")
+
+
+def test_a_project_need_not_be_a_git_repository(site, agent, start):
+    plain = site.root / "plain"
+    plain.mkdir()
+    site.settings["projects"]["shop"]["path"] = str(plain)
+    client = start()
+    first = client.ask(agent, "no repository here")
+    assert answer(client.resume(first, "RECALL")) == "FIRST: no repository here"
