@@ -155,10 +155,16 @@ def _key_spans(text: str) -> Iterator[Span]:
             if run.start() - reached > _GAP:
                 break
             follows_body = reached > begin.end() and run.start() - reached < 80
-            is_last_line = run[1].endswith("=") or (end >= 0 and run in runs[-2:])
-            if (len(run[1]) >= _BODY_LINE) or (follows_body and is_last_line and len(run[1]) >= 4):
+            is_last_line = run[1].endswith("=") or end >= 0
+            if _is_body_line(run[1]) or (follows_body and is_last_line and len(run[1]) >= 4):
                 yield run.span()
                 reached = run.end()
+
+
+def _is_body_line(run: str) -> bool:
+    """Long, and not a camel-case name: those have no digit, and few capitals."""
+    is_name = run.isalpha() and sum(map(str.isupper, run)) * 4 < len(run)
+    return len(run) >= _BODY_LINE and not is_name
 
 
 def _blank(text: str, spans: list[Span]) -> str:

@@ -1,0 +1,104 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+import trio
+
+import eventlog
+from eventlog import DamagedLog
+from gateway.domain import events as ev
+from gateway.errors import Fatal
+from gateway.store.folder import StateFolder
+from gateway.store.journal import Journal, JournalFailed
+from gateway.store.store import Store
+from tests.support.events import queued, started
+
+
+@pytest.fixture
+def folder(site):
+    folder = StateFolder(site.state)
+    with Store(folder) as store:
+        store.commit([queued("a"), started("a")])
+    return folder
+
+
+def status(folder):
+    with Store(folder) as store:
+        return store.read(lambda index: index.task("a")).status
+
+
+def test_a_torn_tail_is_kept_aside_and_recorded(site, folder):
+    with eventlog.segments(folder.events)[0].open("ab") as file:
+        file.write(b'{"seq":4')
+    assert status(folder) == "running"
+    [name] = site.events("tail_mended")[0]["files"]
+    assert (site.state / name).read_bytes() == b'{"seq":4'
+
+
+@pytest.mark.parametrize(
+    "keep", [lambda data: data[:-5], lambda data: data[: data.rindex(b'{"seq"')], lambda data: b""]
+)
+def test_an_index_ahead_of_the_log_stops_the_start_and_changes_nothing(folder, keep):
+    path = eventlog.segments(folder.events)[0]
+    cut = keep(path.read_bytes())
+    path.write_bytes(cut)
+    with pytest.raises(DamagedLog, match="seq 3: this event was in the log"):
+        Store(folder)
+    assert path.read_bytes() == cut
+
+
+def test_an_index_behind_the_log_catches_up(folder):
+    with eventlog.Writer(folder.events) as log:
+        log.append([{"type": "from_the_future"}, ev.TaskFinished("a", "succeeded")])
+    assert status(folder) == "succeeded"
+
+
+@pytest.mark.parametrize("start", [0, 100, 4096, 8192])
+def test_a_corrupt_index_is_rebuilt(folder, start):
+    data = folder.index.read_bytes()
+    folder.index.write_bytes(data[:start] + b"\xa5" * (len(data) - start))
+    assert status(folder) == "running"
+
+
+def test_another_versions_index_is_rebuilt(folder):
+    with closing(sqlite3.connect(folder.index)) as database:
+        database.executescript("DELETE FROM tasks; PRAGMA user_version = 999")
+    assert status(folder) == "running"
+
+
+def test_a_newer_format_is_refused(site):
+    with eventlog.Writer(site.state / "events") as log:
+        log.append([ev.LogCreated(ev.FORMAT + 1)])
+    with pytest.raises(Fatal, match="Upgrade"):
+        Store(StateFolder(site.state))
+
+
+async def test_waiting_events_share_one_sync(folder, monkeypatch):
+    with Store(folder) as store:
+        syncs, journal = [], Journal(store)
+        monkeypatch.setattr(eventlog.disk, "sync", syncs.append)
+        async with trio.open_nursery() as nursery:
+            for _ in range(50):
+                nursery.start_soon(journal.commit, ev.GatewayStopped())
+            await trio.testing.wait_all_tasks_blocked()
+            journal.close()
+            await journal.run()
+        assert (len(syncs), store.head.seq) == (1, 53)
+
+
+async def test_a_failed_write_stops_the_journal_and_acknowledges_nothing(folder, monkeypatch):
+    def fail(file):
+        raise OSError("No space left on device")
+
+    async def run():
+        with pytest.raises(JournalFailed, match="No space left"):
+            await journal.run()
+
+    with Store(folder) as store:
+        journal = Journal(store)
+        monkeypatch.setattr(eventlog.disk, "sync", fail)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run)
+            for _ in range(2):
+                with pytest.raises(JournalFailed):
+                    await journal.commit(ev.GatewayStopped())
