@@ -38,6 +38,7 @@ _TOKENS = [
     )
 ]
 _KEY_BEGIN = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_KEY_MARKER = re.compile(r"-----(BEGIN|END)")
 # An escaped line break comes first, so that its `n` doesn't join the next run.
 _RUN = re.compile(r"\\+[nr]|(?<![^\n])\++|([A-Za-z0-9+/]+=*)")
 _BODY_LINE = 32  # the shortest run that is taken for a full line of a key
@@ -90,13 +91,22 @@ class Masker:
         """Where the secrets are, in order. Spans may overlap."""
         if len(text) < MIN_SECRET_LENGTH:
             return []
+        found = self._find(text)
+        if "\0" in text:  # UTF-16, as some Windows programs print it
+            for odd in (0, 1):
+                found += [
+                    (2 * start + odd, 2 * end + odd) for start, end in self._find(text[odd::2])
+                ]
+        return sorted(found)
+
+    def _find(self, text: str) -> list[Span]:
         found = [*_key_spans(text), *_token_spans(text)]
         for value in self._values:
             start = text.find(value)
             while start >= 0:
                 found.append((start, start + len(value)))
                 start = text.find(value, start + len(value))
-        return sorted(found)
+        return found
 
 
 class StreamMasker:
@@ -119,9 +129,9 @@ class StreamMasker:
 def _safe_cut(text: str, spans: list[Span]) -> int:
     """How much of a stream's text can be masked without seeing what follows."""
     cut = max(text.rfind("\n") + 1, len(text) - KEY_BYTES)
-    for begin in reversed(list(_KEY_BEGIN.finditer(text, max(cut - KEY_BYTES, 0)))):
-        if begin.start() < cut and text.find("-----END", begin.end(), cut) < 0:
-            cut = begin.start()
+    begin = _KEY_BEGIN.match(text, max(text.rfind("-----BEGIN", 0, cut), 0))
+    if begin and cut - KEY_BYTES < begin.start() and text.find("-----END", begin.end(), cut) < 0:
+        cut = min(cut, begin.start())
     for start, end in reversed(spans):
         if start < cut < end:
             # A "token" longer than any real one is cut after all, or memory would grow with it.
@@ -145,18 +155,16 @@ def _token_spans(text: str) -> Iterator[Span]:
 
 def _key_spans(text: str) -> Iterator[Span]:
     for begin in _KEY_BEGIN.finditer(text):
-        limit = begin.end() + KEY_BYTES
-        end = text.find("-----END", begin.end(), limit)
-        runs = [
-            run for run in _RUN.finditer(text, begin.end(), limit if end < 0 else end) if run[1]
-        ]
-        reached = begin.end()
-        for run in runs:
+        reached, limit = begin.end(), begin.end() + KEY_BYTES
+        marker = _KEY_MARKER.search(text, reached, limit)
+        is_closed = marker is not None and marker[1] == "END"
+        for run in _RUN.finditer(text, reached, marker.start() if marker else limit):
             if run.start() - reached > _GAP:
                 break
+            piece = run[1] or ""
             follows_body = reached > begin.end() and run.start() - reached < 80
-            is_last_line = run[1].endswith("=") or end >= 0
-            if _is_body_line(run[1]) or (follows_body and is_last_line and len(run[1]) >= 4):
+            is_last_line = follows_body and len(piece) >= 4 and (is_closed or piece.endswith("="))
+            if is_last_line or _is_body_line(piece):
                 yield run.span()
                 reached = run.end()
 

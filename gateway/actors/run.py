@@ -120,6 +120,8 @@ class Run:
             return []
         reports = []
         for line in self._lines.feed(chunk):
+            if line is None:
+                adapter.missed_line = not adapter.done
             reports += [_LONG_LINE] if line is None else adapter.read(line)
         events: list[ev.Event] = []
         if adapter.session_id != self._session_id:

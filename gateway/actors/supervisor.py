@@ -32,12 +32,14 @@ class Supervisor:
         self._admission = trio.StrictFIFOLock()
         self._stopped = trio.Event()
 
-    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Recover, then serve until `stop`."""
+    async def run(
+        self, stop: trio.Event, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        """Recover, then serve until stopped. If `stop` is set by then, start nothing."""
         try:
             async with trio.open_nursery() as self._nursery:
                 for task in await recovery.recover(self._runtime):
-                    if task.request.thread_id:
+                    if task.request.thread_id and not stop.is_set():
                         await self.ask(task.request.thread_id, Advance())
                 task_status.started()
                 await trio.sleep_forever()

@@ -55,11 +55,12 @@ class TaskActor:
         try:
             ending = await self._attempt()
         finally:
-            try:
-                with trio.CancelScope(shield=True):
-                    await self._record(ending)
-            finally:
-                self._lane.leave(self.task.queued.seq)
+            with trio.CancelScope(shield=True):
+                await self._record(ending)
+
+    def release(self) -> None:
+        """Give up the place in the lane, once whatever follows this task has joined it."""
+        self._lane.leave(self.task.queued.seq)
 
     async def _attempt(self) -> ev.TaskFinished:
         try:
@@ -115,7 +116,7 @@ async def record_end(
     folder, task_id = journal.folder, ending.task_id
 
     def sealed() -> ev.TaskFinished:
-        stdout, stderr = (outputs.seal(folder, task_id, name) for name in ("stdout", "stderr"))
+        stdout, stderr = (outputs.seal(folder, task_id, name) for name in outputs.STREAMS)
         return conclude(replace(ending, stdout=stdout, stderr=stderr))
 
     await journal.commit(await journal.keep(sealed))

@@ -77,7 +77,9 @@ class ThreadActor:
                 letter.answer(Refusal("unavailable", "The gateway is stopping. Retry later."))
 
     async def _take(self, letter: Letter) -> None:
-        refusal = None
+        refusal = ended = None
+        if letter.command == Advance(child_ended=True):
+            ended, self._child = self._child, None
         try:
             await self._handle(letter)
             await self._advance()
@@ -88,14 +90,14 @@ class ThreadActor:
         except Exception:
             logger.exception("The actor of thread %s failed", self._thread_id)
             refusal = Refusal("internal", "The gateway failed. See its console.")
+        if ended:
+            ended.release()
         if refusal or letter not in self._closing:
             self._answer(letter, refusal)
 
     async def _handle(self, letter: Letter) -> None:
         command = letter.command
         if isinstance(command, Advance):
-            if command.child_ended:
-                self._child = None
             return
         thread = (await self._journal.read(self._state)).thread
         match command:

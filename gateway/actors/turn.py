@@ -62,7 +62,7 @@ class Turn:
         verdict = self._verdict()
         result: Text | None = None
         if not self._adapter.prints_json:
-            result = outputs.text_of(blobs, ending.stdout)
+            result = outputs.text_of(blobs, ending.stdout, masker)
         elif verdict.result is not None:
             result = outputs.keep_text(blobs, masker.mask(verdict.result))
         error = ending.error
@@ -90,7 +90,11 @@ class Turn:
         return await trio.to_thread.run_sync(self._verdict)
 
     def _verdict(self) -> Verdict:
-        return self._adapter.verdict(self._run.exit_code, self._run.stderr())
+        verdict = self._adapter.verdict(self._run.exit_code, self._run.stderr())
+        if self._adapter.missed_line:
+            message = "Its answer may be in a line too long to parse. Read the task's stdout."
+            return replace(verdict, error=TaskError("output_limit", message), result=None)
+        return verdict
 
 
 def _both_ends(message: str) -> str:

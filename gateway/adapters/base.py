@@ -60,6 +60,7 @@ class Adapter(ABC):
         self.new_id = new_id
         self.session_id = resumed.id if resumed else None
         self.done = False  # the CLI has said its last word, whether or not it exits
+        self.missed_line = False  # one was too long to read, and no answer has come since
         self.lost = False  # the CLI answered from another session than the one asked for
 
     @abstractmethod

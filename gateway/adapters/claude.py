@@ -18,6 +18,7 @@ from gateway.adapters.base import (
 from gateway.domain.values import ErrorCode, TaskError, Usage
 from gateway.settings import Agent
 
+_MOST_VALUES = 300_000  # in a line; parsed, they take a hundred times their size
 _WRITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _BY_STATUS: dict[int | None, ErrorCode] = {429: "rate_limited", 401: "auth", 403: "auth"}
 
@@ -112,6 +113,9 @@ class Claude(Adapter):
 
     def read(self, line: bytes) -> list[Report]:
         try:
+            if line.count(b",") > _MOST_VALUES:
+                self.missed_line = not self.done
+                return []
             if line.startswith(b"["):
                 items = [bytes(item) for item in _decode_array(line)]
                 return [step for item in items if item[:1] == b"{" for step in self.read(item)]
@@ -127,6 +131,7 @@ class Claude(Adapter):
             case "result", _:
                 self._result = event  # there may be several, and the last one counts
                 self._this_run += event.usage.as_usage() if event.usage else Usage()
+                self.missed_line = False
                 self.done = not self._in_background
             case "system", "background_tasks_changed":
                 self._in_background = bool(event.tasks)
@@ -196,7 +201,7 @@ class Claude(Adapter):
         if missing:
             found.append(
                 "a project's hooks, MCP servers and allow rules can run programs and write files; "
-                f"add {' '.join(missing)}"
+                f"add {', '.join(map(repr, missing))}"
             )
         if "--dangerously-skip-permissions" in flags or "bypassPermissions" in " ".join(args):
             found.append("it skips every permission check")

@@ -80,7 +80,7 @@ class Codex(Adapter):
                 return _started(event.item)
             case "item.completed" if event.item:
                 if event.item.type == "agent_message":
-                    self._answer = event.item.text
+                    self._answer, self.missed_line = event.item.text, False
                 return _completed(event.item)
             case "error":  # a retry or a warning; only the turn's end decides
                 self._last_error = event.message

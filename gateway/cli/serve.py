@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from pathlib import Path
 
 import click
 import trio
@@ -52,6 +53,7 @@ def command(
 
         def ready(address: Address) -> None:
             show(f"{NAME} {__version__} is serving {address.url}")
+            say(f"Config: {loaded.path or f'none, so the one project is {Path.cwd()}'}")
 
         trio.run(app.serve, store, listener, options, ready, lambda event: None)
 

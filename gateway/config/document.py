@@ -124,7 +124,8 @@ class Document:
         text: str = node.value
         is_path = isinstance(kind, types.CustomType)
         source = self._text[node.start_mark.index : node.end_mark.index]
-        escaped = is_path and not text.isprintable() and "\\" in source
+        unlikely = text if is_path else text.replace("\n", "").replace("\t", "")
+        escaped = "\\" in source and not unlikely.isprintable()
         if node.style == '"' and (escaped or _QUOTED_WINDOWS_PATH.match(source)):
             raise self.mistake(place, _SINGLE_QUOTES, node.start_mark)
         if re.search(r"[\x00\ud800-\udfff]", text):

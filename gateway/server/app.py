@@ -62,7 +62,9 @@ async def serve(
     )
     tokens = (options.token, address.key) if options.token else ()
     with stop_requests() as stop:
-        async with open_core(store, options, tokens, _started(address, config), on_event) as core:
+        async with open_core(
+            store, options, tokens, stop, _started(address, config), on_event
+        ) as core:
             guide = instructions(config.settings, read_only=options.read_only)
             routes = Routes(mcp_server(core.door, guide), tokens)
             http = HttpServer(routes, listener)
@@ -85,6 +87,7 @@ async def open_core(
     store: Store,
     options: Options,
     tokens: tuple[str, ...],
+    stop: trio.Event,
     first: ev.Event | None = None,
     on_event: Callable[[ev.Event], None] | None = None,
 ) -> AsyncIterator[Core]:
@@ -99,7 +102,7 @@ async def open_core(
             if first:
                 await journal.commit(first)
             async with trio.open_nursery() as acting:
-                await acting.start(supervisor.run)
+                await acting.start(supervisor.run, stop)
                 yield Core(journal, supervisor, door)
                 await supervisor.stop()
         finally:

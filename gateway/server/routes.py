@@ -9,11 +9,12 @@ from mcp.server.sse import SseServerTransport
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.server.loopback import foreign_header
 
-MAX_BODY_BYTES = 8 << 20  # the longest prompt, with every character escaped
+MAX_BODY_BYTES = 12 << 20  # holds the longest prompt, even as escaped emoji of 12 bytes each
+_UNREADABLE = {400: "bad_request", 413: "too_large"}  # the SDK answers these itself
 
 
 class Routes:
@@ -34,8 +35,13 @@ class Routes:
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def counting(message: Message) -> None:
+            if reason := _UNREADABLE.get(message.get("status", 0)):
+                self.refused[reason] += 1
+            await send(message)
+
         if scope["type"] == "http":
-            await self._route(scope)(scope, receive, send)
+            await self._route(scope)(scope, receive, counting)
 
     def _route(self, scope: Scope) -> ASGIApp:
         headers, path = Headers(scope=scope), scope["path"].removesuffix("/")

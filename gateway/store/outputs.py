@@ -5,10 +5,11 @@ from pathlib import Path
 
 from eventlog import BlobStore
 from gateway.domain.values import Output, Text
-from gateway.masking import Masker, StreamMasker
+from gateway.masking import KEY_BYTES, Masker, StreamMasker
 from gateway.store.folder import StateFolder
 from gateway.text import decode
 
+STREAMS = ("stdout", "stderr")
 OPENING_LENGTH = 1000
 _DECODED_BYTES = 4 << 20  # longer output is taken for UTF-8, to keep memory flat
 
@@ -27,12 +28,12 @@ def whole_text(blobs: BlobStore, text: Text) -> str:
     return blobs.get(text.blob).decode(errors="replace") if text.blob else text.opening
 
 
-def text_of(blobs: BlobStore, output: Output | None) -> Text:
+def text_of(blobs: BlobStore, output: Output | None, masker: Masker) -> Text:
     """A program's output as a result, in whichever encoding it was printed."""
     if output is None:
         return Text("")
     if output.size <= _DECODED_BYTES:
-        return keep_text(blobs, decode(blobs.get(output.masked)))
+        return keep_text(blobs, masker.mask(decode(blobs.get(output.raw))))
     return Text(blobs.get(output.masked, 0, OPENING_LENGTH).decode(errors="ignore"), output.masked)
 
 
@@ -70,6 +71,15 @@ def seal(folder: StateFolder, task_id: str, stream: str) -> Output | None:
     return Output(folder.blobs.put_file(raw), folder.blobs.put_file(masked), size)
 
 
+def release_last_line(folder: StateFolder, task_id: str, masker: Masker) -> None:
+    """After a crash: add the unfinished line that masking was still holding back."""
+    for stream in STREAMS:
+        raw, masked = _spools(folder, task_id, stream)
+        if _ending(masked, 1) in (b"", b"\n"):
+            text = _ending(raw, KEY_BYTES).decode(errors="replace")
+            _append(masked, masker.mask(text).rpartition("\n")[2].encode())
+
+
 def discard_spools(folder: StateFolder, task_id: str = "*") -> None:
     with _spool_lock:
         for path in folder.spools.glob(f"{task_id}.*"):
@@ -95,3 +105,11 @@ def _append(spool: Path, data: bytes) -> None:
     if data:
         with spool.open("ab") as file:
             file.write(data)
+
+
+def _ending(spool: Path, length: int) -> bytes:
+    if not spool.exists():
+        return b""
+    with spool.open("rb") as file:
+        file.seek(max(spool.stat().st_size - length, 0))
+        return file.read()

@@ -189,7 +189,7 @@ async def _keep_prompt(call: Call, prompt: str) -> tuple[Text, str | None]:
     blobs = call.runtime.folder.blobs
 
     def keep() -> tuple[Text, str | None]:
-        masked = call.runtime.masker.mask(prompt)
+        masked = call.masker.mask(prompt)
         return keep_text(blobs, masked), None if masked == prompt else blobs.put(prompt.encode())
 
     return await call.runtime.journal.keep(keep)

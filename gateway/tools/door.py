@@ -73,6 +73,7 @@ class Door:
             self._supervisor,
             new_id("call"),
             conversation,
+            self._runtime.masker.also([caller.session_id or ""]),
             began + limit - 1,
             report_progress,
         )

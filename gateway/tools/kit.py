@@ -14,6 +14,7 @@ from gateway.actors.runtime import Runtime
 from gateway.actors.supervisor import Supervisor
 from gateway.domain.states import Task
 from gateway.errors import Refusal
+from gateway.masking import Masker
 from gateway.text import json_length
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ class Call(Struct):
     supervisor: Supervisor
     call_id: str
     conversation: str | None
+    masker: Masker  # also hides the conversation's raw id
     deadline: float  # on trio's clock; a tool that waits returns by then
     report_progress: Callable[[str], Awaitable[None]]
     # A tool fills these in, for the call's event:

@@ -23,7 +23,9 @@ def test_a_killed_gateway_loses_nothing_and_runs_nothing_twice(site, serve):
     site.settings["limits"] = {"running_tasks": 1}
     gateway = serve()
     done = gateway.finish(gateway.create("say early"))
-    running = gateway.create("say so far\nnote ran first\ndetach pids\npid pids\nwait never")
+    running = gateway.create(
+        "say so far\npython out.write(b'and')\nnote ran first\ndetach pids\npid pids\nwait never"
+    )
     behind = gateway.call("resume_thread", thread_id=running["thread_id"], prompt="note ran behind")
     others = [gateway.create(f"note ran {name}") for name in ("second", "third")]
     eventually(lambda: len(site.notes("pids")) == 2)
@@ -38,7 +40,7 @@ def test_a_killed_gateway_loses_nothing_and_runs_nothing_twice(site, serve):
     assert gateway.finish(running)["status"] == "interrupted"
     assert (
         gateway.call("read_task_output", task_id=running["task_id"], part="stdout")["text"]
-        == "so far\n"
+        == "so far\nand"
     )
     assert gateway.finish(behind)["error"]["code"] == "predecessor_failed"
     assert [gateway.finish(task)["status"] for task in others] == ["succeeded"] * 2

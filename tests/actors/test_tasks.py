@@ -165,3 +165,17 @@ async def test_a_caller_that_goes_away_is_recorded_and_the_task_goes_on(site, lo
     assert site.events("tool_called")[-1]["outcome"] == "cancelled"
     (site.project / "go").touch()
     assert (await local.finish(task))["status"] == "succeeded"
+
+
+async def test_a_secret_printed_as_utf16_is_masked(site, local):
+    (site.project / "wide").write_bytes(f"the key is {TOKEN}\n".encode("utf-16"))
+    task = await local.do("cat wide")
+    assert task["result"] == "the key is [masked]\n"
+    assert TOKEN not in (await local.text(task, "stdout")).replace("\0", "")
+
+
+async def test_an_answer_too_long_to_parse_is_not_replaced_by_an_earlier_one(site, local):
+    *start, end = CODEX_ANSWER.read_bytes().splitlines(keepends=True)
+    (site.project / "start").write_bytes(b"".join(start))
+    task = await local.do(f"cat start\nmegabytes 9\nsay\nsay {end.decode()}", "codex")
+    assert (task["error"]["code"], task["result"]) == ("output_limit", None)

@@ -127,3 +127,13 @@ async def test_a_thread_does_not_go_on_under_another_config(site, change):
     async with open_local(site) as local:
         task = await local.finish(await local.resume(first, "say hi"))
     assert (task["error"]["code"], task["started_at"]) == ("config_changed", None)
+
+
+async def test_a_follow_up_keeps_its_place_before_later_threads(site):
+    site.settings["limits"] = {"running_tasks": 1}
+    async with open_local(site) as local:
+        await local.resume(await local.create("wait go"), "note order follow-up")
+        later = await local.create("note order later")
+        (site.project / "go").touch()
+        await local.finish(later)
+    assert site.notes("order") == ["follow-up", "later"]

@@ -63,6 +63,7 @@ def test_a_file_loads_however_it_was_saved(tmp_path, encoding, newline):
             "line 3, column 11: projects.a.path: in double",
         ),
         ("projects:\n\ta: {path: x}", "line 2, column 1: YAML does not allow a tab"),
+        ('agents:\n  a: {adapter: text, command: "tools\\bin"}', "in single quotes"),
         ("projects: [", "Check the indentation"),
         ("", "the config is empty"),
     ],

@@ -55,7 +55,7 @@ async def open_local(site, read_only=False, **store_options):
     site.write_config()
     options = Options(config.load(site.config), TOKEN, read_only)
     with Store(StateFolder(site.state), **store_options) as store:
-        async with open_core(store, options, (TOKEN,)) as core:
+        async with open_core(store, options, (TOKEN,), trio.Event()) as core:
             yield Local(core)
 
 

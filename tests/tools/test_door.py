@@ -53,7 +53,7 @@ async def test_a_project_can_exclude_an_agent(site):
 
 
 async def test_the_log_holds_no_conversation_id_and_no_token(site, local):
-    await local.call("list_projects", "raw-id-in-meta")
+    await local.create("wait raw-id-in-meta", session="raw-id-in-meta")
     await local.call("list_projects", "raw-id-in-meta", note="raw-id-in-meta", token=TOKEN)
     await local.call(
         "list_projects", session_id=["raw-id-in-list"], nested={"sessionId": "raw-id-deep"}
