@@ -41,6 +41,7 @@ _KEY_BEGIN = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _KEY_MARKER = re.compile(r"-----(BEGIN|END)")
 # An escaped line break comes first, so that its `n` doesn't join the next run.
 _RUN = re.compile(r"\\+[nr]|(?<![^\n])\++|([A-Za-z0-9+/]+=*)")
+_LIKE_BASE64 = re.compile(r"[A-Za-z0-9+/]{32}|^\W*[A-Za-z0-9+/]{8,}=*\W*$", re.MULTILINE)
 _BODY_LINE = 32  # the shortest run that is taken for a full line of a key
 _GAP = 300  # room between the lines of a key, for headers, quotes and line numbers
 
@@ -60,6 +61,11 @@ def secret_values(variables: Iterable[tuple[str, str]]) -> list[str]:
 def key_material(text: str) -> set[str]:
     """The pieces of every private key in `text`, to mask an excerpt that lacks its header."""
     return {text[start:end] for start, end in _key_spans(text)}
+
+
+def may_be_key_material(text: str) -> bool:
+    """Whether an excerpt is worth comparing with `key_material` of its whole file."""
+    return "PRIVATE KEY" in text or _LIKE_BASE64.search(text) is not None
 
 
 class Masker:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.local import open_local
+from tests.support.repo import Repo
 from tests.support.served import Served
 from tests.support.site import Site
 
@@ -51,3 +52,9 @@ def _no_real_credentials(monkeypatch):
             ("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "AGENTS_MCP_", "CHATGPT_")
         ):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def repo(site):
+    """The project, as a git repository with no commit yet."""
+    return Repo(site.project)

@@ -33,7 +33,9 @@ async def _interrupt(runtime: Runtime, task: Task) -> None:
         pid, created = (task.process.pid, task.process.created) if task.process else (None, None)
         await trio.to_thread.run_sync(end_leftovers, task.task_id, pid, created)
         await runtime.journal.keep(
-            lambda: outputs.release_last_line(runtime.folder, task.task_id, runtime.masker)
+            lambda: outputs.release_last_line(
+                runtime.folder, task.task_id, runtime.output_masker(task.request)
+            )
         )
     ending = ev.TaskFinished(task.task_id, "interrupted")
     await record_end(runtime.journal, ending, lambda sealed: sealed)

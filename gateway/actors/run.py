@@ -12,7 +12,6 @@ from gateway.actors.runtime import Runtime
 from gateway.adapters.base import Adapter, Report
 from gateway.domain import events as ev
 from gateway.domain.values import TaskFailure
-from gateway.masking import Masker
 from gateway.process.child import Launch, running
 from gateway.process.environment import MARK_VARIABLE
 from gateway.store import outputs
@@ -23,8 +22,7 @@ MAX_LINE_BYTES = 8 << 20
 MAX_STEPS = 1000
 STEP_LENGTH = 500
 LINGER_S = 5  # how long a CLI may stay after its result
-
-_STDERR_TAIL = 64 << 10
+TAIL_BYTES = 64 << 10
 
 
 class TimedOut(Exception):
@@ -34,15 +32,18 @@ class TimedOut(Exception):
 class Run:
     """One for each task, however many programs the task runs."""
 
-    def __init__(self, runtime: Runtime, request: ev.TaskQueued, masker: Masker) -> None:
-        self.masker = masker
+    def __init__(self, runtime: Runtime, request: ev.TaskQueued) -> None:
+        """Blocks."""
+        self.masker = masker = runtime.output_masker(request)
+        self.printed_bytes = 0
         self.exit_code: int | None = None
         self._journal = runtime.journal
         self._request = request
         self._stdout = outputs.Capture(runtime.folder, request.task_id, "stdout", masker)
         self._stderr = outputs.Capture(runtime.folder, request.task_id, "stderr", masker)
-        self._stderr_tail = b""
-        self._bytes = self._steps = 0
+        self._stderr_tail = self._tail = b""
+        self._steps = 0
+        self._taking = trio.CapacityLimiter(1)  # the two streams share the fields above
         self._lines = _Lines()
         self._adapter: Adapter | None = None
         self._session_id: str | None = None
@@ -77,12 +78,20 @@ class Run:
 
     def stderr(self) -> str:
         """The end of the last program's stderr, masked. Blocks."""
-        return without_colour(decode(self._stderr_tail))
+        return self._readable(self._stderr_tail)
+
+    def output(self) -> str:
+        """The end of both streams, in the order they arrived, masked. Blocks."""
+        return self._readable(self._tail)
+
+    def _readable(self, tail: bytes) -> str:
+        # Masked again, since a colour code or another encoding may have hidden a secret.
+        return self.masker.mask(without_colour(decode(tail))).replace("\r\n", "\n")
 
     async def _on_stdout(self, chunk: bytes) -> None:
         """An empty chunk ends both streams."""
         with self._contained():
-            events = await trio.to_thread.run_sync(self._take_stdout, chunk)
+            events = await trio.to_thread.run_sync(self._take_stdout, chunk, limiter=self._taking)
             if events:
                 await self._journal.commit(*events)
             if self._adapter and self._adapter.lost:
@@ -94,7 +103,7 @@ class Run:
 
     async def _on_stderr(self, chunk: bytes) -> None:
         with self._contained():
-            await trio.to_thread.run_sync(self._take_stderr, chunk)
+            await trio.to_thread.run_sync(self._take_stderr, chunk, limiter=self._taking)
 
     @contextmanager
     def _contained(self) -> Iterator[None]:
@@ -105,14 +114,11 @@ class Run:
             self._ending.cancel()
 
     def _take_stderr(self, chunk: bytes) -> None:
-        self._count(chunk)
-        self._stderr_tail = outputs.last_lines(
-            self._stderr_tail + self._stderr.write(chunk), _STDERR_TAIL
-        )
+        masked = self._capture(self._stderr, chunk)
+        self._stderr_tail = outputs.last_lines(self._stderr_tail + masked, TAIL_BYTES)
 
     def _take_stdout(self, chunk: bytes) -> list[ev.Event]:
-        self._count(chunk)
-        self._stdout.write(chunk)
+        self._capture(self._stdout, chunk)
         if not chunk:
             self._take_stderr(b"")
         adapter = self._adapter
@@ -133,11 +139,14 @@ class Run:
                 events.append(self._step(report if self._steps < MAX_STEPS else _MANY_STEPS))
         return events
 
-    def _count(self, chunk: bytes) -> None:
-        self._bytes += len(chunk)
-        if chunk and self._bytes > MAX_OUTPUT_BYTES:
+    def _capture(self, stream: outputs.Capture, chunk: bytes) -> bytes:
+        self.printed_bytes += len(chunk)
+        if chunk and self.printed_bytes > MAX_OUTPUT_BYTES:
             message = f"It printed more than {MAX_OUTPUT_BYTES >> 20} MB and was stopped."
             raise TaskFailure("output_limit", message)
+        masked = stream.write(chunk)
+        self._tail = outputs.last_lines(self._tail + masked, TAIL_BYTES)
+        return masked
 
     def _step(self, report: Report) -> ev.StepRecorded:
         def clean(text: str) -> str:

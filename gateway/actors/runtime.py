@@ -1,14 +1,20 @@
 """What every actor and tool works with."""
 
 from collections.abc import Iterable
+from pathlib import Path
+
+import trio
 
 from gateway.adapters import ADAPTERS
 from gateway.config import Config
+from gateway.domain.events import TaskQueued
 from gateway.masking import Masker, secret_values
 from gateway.process.environment import child_environment
 from gateway.process.programs import ProgramError, resolve
 from gateway.settings import Agent
 from gateway.store.journal import Journal
+from gateway.workspace.policy import Policy
+from gateway.workspace.secrets import dotenv_secrets
 
 
 class Runtime:
@@ -20,6 +26,22 @@ class Runtime:
         self.tokens = tokens
         passed = (agent_environment(agent, tokens) for agent in self.settings.agents.values())
         self.masker = Masker([*tokens, *(v for env in passed for v in secret_values(env.items()))])
+        self.project_work = trio.CapacityLimiter(8)  # threads for the project tools
+        self._protected = [self.folder.root, *([config.path] if config.path else [])]
+        self._policies: dict[str, Policy] = {}
+
+    def policy(self, project_id: str, folder: Path) -> Policy:
+        """The project's policy, for its own folder or for a copy. Blocks."""
+        project = self.settings.project(project_id)
+        if folder != project.path:
+            return Policy(folder, project, self._protected)
+        if project_id not in self._policies:
+            self._policies[project_id] = Policy(folder, project, self._protected)
+        return self._policies[project_id]
+
+    def output_masker(self, request: TaskQueued) -> Masker:
+        """For what a task prints, which may be the project's own secrets. Blocks."""
+        return self.masker.also(dotenv_secrets(Path(request.project_path)))
 
 
 def agent_environment(agent: Agent, tokens: Iterable[str] = ()) -> dict[str, str]:

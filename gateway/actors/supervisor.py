@@ -1,4 +1,4 @@
-"""The supervisor: owns the thread actors, and the rules that span threads."""
+"""The supervisor: owns the thread actors and the checks, and the rules that span threads."""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 import trio
 
 from gateway.actors import recovery
+from gateway.actors.check import Check
 from gateway.actors.lane import Lane
 from gateway.actors.runtime import Runtime
+from gateway.actors.task import TaskActor
 from gateway.actors.thread import ThreadActor
 from gateway.domain import decide
 from gateway.domain.commands import Advance, CancelTask, Command, QueueTask
@@ -28,6 +30,8 @@ class Supervisor:
         self._journal = runtime.journal
         self._limits = runtime.settings.limits
         self._agent_lane = Lane(self._limits.running_tasks)
+        self._check_lane = Lane(self._limits.running_checks)
+        self._checks: dict[str, TaskActor] = {}
         self._threads: dict[str, ThreadActor] = {}
         self._admission = trio.StrictFIFOLock()
         self._stopped = trio.Event()
@@ -39,8 +43,12 @@ class Supervisor:
         try:
             async with trio.open_nursery() as self._nursery:
                 for task in await recovery.recover(self._runtime):
-                    if task.request.thread_id and not stop.is_set():
+                    if stop.is_set():
+                        break
+                    if task.request.thread_id:
                         await self.ask(task.request.thread_id, Advance())
+                    else:
+                        self._start_check(task)
                 task_status.started()
                 await trio.sleep_forever()
         finally:
@@ -63,21 +71,26 @@ class Supervisor:
             alike = index.unfinished(request.fingerprint)
             first = decide.repeat_of(request, next(iter(keyed), None), alike, datetime.now(UTC))
             if first is None:
-                decide.check_room(index.count_queued(), self._limits.queued_tasks)
+                decide.check_room(index.count_queued(request.kind), self._limits.queued_tasks)
             return first
 
         async with self._admission:
             if first := await self._journal.read(admit):
                 return first, True
             with trio.CancelScope(shield=True):
-                assert request.thread_id
-                await self.ask(request.thread_id, QueueTask(request))
+                if request.thread_id:
+                    await self.ask(request.thread_id, QueueTask(request))
+                else:
+                    await self._journal.commit(request)
+                    self._start_check(await self.task(request.task_id))
         return await self.task(request.task_id), False
 
     async def cancel(self, task_id: str, call_id: str) -> Task:
         """Returns once the task's processes are gone."""
         task = await self.task(task_id)
-        if task.outcome is None and task.request.thread_id:
+        if task_id in self._checks:
+            self._checks[task_id].cancel(call_id)
+        elif task.outcome is None and task.request.thread_id:
             await self.ask(task.request.thread_id, CancelTask(task_id, call_id))
         return await self.wait(task_id)
 
@@ -115,6 +128,17 @@ class Supervisor:
 
     async def thread(self, thread_id: str) -> Thread:
         return await self._journal.read(lambda index: find_thread(index, thread_id))
+
+    def _start_check(self, task: Task) -> None:
+        async def run() -> None:
+            await actor.run()
+            del self._checks[task.task_id]
+            actor.release()
+
+        if not self._stopped.is_set():  # otherwise it stays queued, for the next start
+            actor = TaskActor(self._runtime, task, Check(self._runtime, task), self._check_lane)
+            self._checks[task.task_id] = actor
+            self._nursery.start_soon(run)
 
 
 def find_task(index: Index, task_id: str) -> Task:

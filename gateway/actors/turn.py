@@ -33,7 +33,7 @@ class Turn:
         self._agent = decide.agent_for(thread, runtime.settings)
         if not os.path.isdir(thread.project_path):
             raise ProgramError(f"The project's folder {thread.project_path} does not exist.")
-        self._run = Run(runtime, self._request, runtime.masker)
+        self._run = Run(runtime, self._request)
         session_id = thread.provider_session_id
         resumable = session_id and SESSION_ID.fullmatch(session_id)
         self._plan(Session(session_id, thread.session_total) if session_id and resumable else None)

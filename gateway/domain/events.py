@@ -135,6 +135,7 @@ class TaskFinished(TaskEvent, frozen=True):
     error: TaskError | None = None
     exit_code: int | None = None
     result: Text | None = None
+    result_is_tail: bool = False  # a check's result is only the end of its output
     usage: Usage = Usage()
     session_total: Usage | None = None  # the provider's running total, to take off the next one
     stdout: Output | None = None

@@ -14,7 +14,7 @@ from eventlog import Entry, Position
 from gateway.domain import events as ev
 from gateway.domain.evolve import evolve, state_before
 from gateway.domain.states import Stamp, State, Task, Thread
-from gateway.domain.values import Step
+from gateway.domain.values import Step, TaskKind
 
 # Raise this whenever the tables, the states or `evolve` change: the index is then rebuilt.
 VERSION = 1
@@ -171,10 +171,9 @@ class Index:
         ]
         return sorted(found, key=lambda task: task.queued.seq)
 
-    def count_queued(self) -> int:
-        return int(
-            self._db.execute("SELECT count(*) FROM tasks WHERE status = 'queued'").fetchone()[0]
-        )
+    def count_queued(self, kind: TaskKind) -> int:
+        query = "SELECT count(*) FROM tasks WHERE status = 'queued' AND (thread_id IS NULL) = ?"
+        return int(self._db.execute(query, (kind == "check",)).fetchone()[0])
 
     def steps(self, task: Task, skip: int, limit: int) -> list[Step]:
         query = "SELECT at, kind, text FROM steps WHERE task_seq = ? ORDER BY seq LIMIT ? OFFSET ?"

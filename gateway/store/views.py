@@ -13,6 +13,7 @@ RESULT_BUDGET = 30_000
 SHORT_BUDGET = 300
 _NOTES = {
     "truncated": "The result is cut. Read it with read_task_output, part=result.",
+    "tail": "This is the end of the output. read_task_output has all of stdout and stderr.",
     "timed_out": "It ran past its time limit and was stopped.",
     "interrupted": "The gateway stopped under it. It will not be run again.",
 }
@@ -64,6 +65,7 @@ def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
     result, truncated = (
         _result(outcome.result, blobs) if outcome and outcome.result else (None, False)
     )
+    is_tail = outcome is not None and outcome.result_is_tail
     return TaskView(
         task_id=task.task_id,
         thread_id=request.thread_id,
@@ -75,7 +77,7 @@ def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
         status=task.status,
         prompt=shorten(request.prompt.opening, SHORT_BUDGET),
         result=result,
-        truncated=truncated,
+        truncated=truncated or is_tail,
         error=outcome.error if outcome else None,
         exit_code=outcome.exit_code if outcome else None,
         last_step=task.last_step,
@@ -85,7 +87,7 @@ def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
         started_at=task.started_at,
         finished_at=task.finished_at,
         receipt=f"{task.latest.seq}:{task.latest.hash}",
-        note=_NOTES.get("truncated" if truncated else task.status),
+        note=_NOTES.get("truncated" if truncated else "tail" if is_tail else task.status),
     )
 
 

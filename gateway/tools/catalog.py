@@ -6,6 +6,7 @@ from msgspec import Struct
 from gateway.actors.runtime import agent_problem
 from gateway.settings import AdapterName, Isolation
 from gateway.tools.kit import Arguments, Call, tool
+from gateway.workspace.checks import checks_of
 
 
 class NoArguments(Arguments):
@@ -28,12 +29,16 @@ async def list_projects(call: Call, args: NoArguments) -> Projects:
     """Start here. Lists the user's local projects, each with the agents that may work in it and
     the checks that it has."""
     settings = call.runtime.settings
-    return Projects(
-        [
-            ProjectEntry(name, project.description, list(settings.agents_of(project)), [])
-            for name, project in settings.projects.items()
+
+    def entries() -> list[ProjectEntry]:
+        return [
+            ProjectEntry(
+                name, p.description, list(settings.agents_of(p)), list(checks_of(p, p.path))
+            )
+            for name, p in settings.projects.items()
         ]
-    )
+
+    return Projects(await trio.to_thread.run_sync(entries))
 
 
 class AgentEntry(Struct):

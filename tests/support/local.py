@@ -22,6 +22,10 @@ class Local:
         """The result object, or `{"error": ...}`."""
         return json.loads((await self.door.call(tool, arguments, Caller(session, "test"))).text)
 
+    async def look(self, tool, **arguments):
+        """Call a project tool."""
+        return await self.call(tool, project_id="shop", **arguments)
+
     async def refused(self, tool, session=None, /, **arguments):
         """The error's code."""
         return (await self.call(tool, session, **arguments))["error"]["code"]

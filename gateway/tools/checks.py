@@ -1,0 +1,60 @@
+"""The tool that runs a project's checks."""
+
+from typing import Literal
+
+from gateway.domain.events import TaskQueued
+from gateway.domain.values import Text
+from gateway.errors import Refusal, listed
+from gateway.settings import CheckId
+from gateway.tools.delegation import Submitted, digest, full_view, submit, wait_for
+from gateway.tools.kit import Call, fields_of, new_id, tool
+from gateway.tools.places import InProject, Place, in_place
+from gateway.workspace.checks import checks_of
+
+WAIT_S = 30
+
+
+class RunCheck(InProject):
+    check_id: Literal["test", "lint", "typecheck", "check", "build"]
+
+
+class Checked(Submitted):
+    wait_timed_out: bool
+
+
+@tool("Run a check", read_only=False, idempotent=False, open_world=True)
+async def run_check(call: Call, args: RunCheck) -> Checked:
+    """Runs one of the checks that list_projects shows, as a task, and waits up to 30 s for it. If
+    `wait_timed_out`, go on with await_task. `status: failed` means that the check found problems,
+    and `result` has the end of its output. A check runs the project's own code. In a thread's
+    copy, that is code the agent wrote, run outside the agent's sandbox: read the diff first."""
+    check_id: CheckId = "typecheck" if args.check_id == "check" else args.check_id
+
+    def request(place: Place) -> TaskQueued:
+        place.policy.admit("")
+        checks = checks_of(place.project, place.policy.root)
+        if check_id not in checks:
+            raise Refusal(
+                "not_found",
+                f"This project has no {check_id} check. It has: {listed(checks)}. The user can add "
+                "one under `checks` in the config; a script that watches for changes is left out.",
+            )
+        cwd = str(place.policy.root)
+        return TaskQueued(
+            task_id=new_id("task"),
+            kind="check",
+            project_id=args.project_id,
+            project_path=str(place.project.path),
+            cwd=cwd,
+            check_id=check_id,
+            prompt=Text(""),
+            fingerprint=digest(call, "check", args.project_id, cwd, check_id),
+        )
+
+    task, repeated = await submit(call, await in_place(call, args, request))
+    task = await wait_for(call, task.task_id, WAIT_S)
+    view = fields_of(await full_view(call, task))
+    return Checked(**view, deduplicated=repeated, wait_timed_out=task.outcome is None)
+
+
+TOOLS = [run_check]

@@ -1,0 +1,226 @@
+"""Tools that read a project's repository."""
+
+from contextlib import closing
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.errors import Refusal
+from gateway.text import fit, shorten
+from gateway.tools.kit import (
+    PAGE_BUDGET,
+    Call,
+    Cursor,
+    fields_of,
+    from_cursor,
+    page,
+    to_cursor,
+    tool,
+)
+from gateway.tools.places import InProject, LineNumber, Place, RelativePath, check_range, in_place
+from gateway.workspace import diffs, history, paths
+from gateway.workspace.patches import FileCount, Page
+from gateway.workspace.policy import Policy
+from gateway.workspace.reading import read_lines
+
+MAX_STATUS_FILES = 500
+MAX_COMMITS = 200
+MAX_DIFF_CHARS = 42_000
+MIN_DIFF_CHARS = 100
+MAX_MESSAGE = 5000
+MAX_BLAME_LINES = 400
+MAX_BLAME_BYTES = 16 << 20
+
+Revision = Annotated[str, Meta(max_length=300, description="A branch, tag or commit.")]
+MaxChars = Annotated[
+    int, Meta(ge=1, description=f"For a page: {MIN_DIFF_CHARS} to {MAX_DIFF_CHARS}.")
+]
+
+
+class Status(history.Branch, kw_only=True):
+    files: list[history.FileStatus]
+    hidden_files: int
+    truncated: bool
+    note: str | None
+
+
+@tool("Git status")
+async def git_status(call: Call, args: InProject) -> Status:
+    """The branch, its distance from upstream, and the changed and untracked files. `branch` is
+    null on a detached HEAD. `hidden_files` counts changes to secret files, which are not named."""
+
+    def work(place: Place) -> Status:
+        branch, hidden = history.Branch(), 0
+
+        def allowed(file: history.FileStatus | None) -> bool:
+            nonlocal hidden
+            hidden += file is None
+            return file is not None
+
+        with closing(history.status(place.repository(), place.policy, branch)) as found:
+            files, more = page((file for file in found if allowed(file) and file), MAX_STATUS_FILES)
+        note = "There are more files. git_diff pages through them all." if more else None
+        return Status(
+            **fields_of(branch), files=files, hidden_files=hidden, truncated=more, note=note
+        )
+
+    return await in_place(call, args, work)
+
+
+class Diff(Struct):
+    files: list[FileCount]
+    hidden_files: int
+    diff: str
+    truncated: bool
+    next_cursor: str | None
+
+
+class GitDiff(InProject):
+    base: Revision = "HEAD"
+    max_chars: MaxChars = 30_000
+    relative_path: RelativePath = "."
+    cursor: Cursor = None
+
+
+class WorkingDiff(Diff):
+    base_commit: str | None
+
+
+@tool("Git diff")
+async def git_diff(call: Call, args: GitDiff) -> WorkingDiff:
+    """The working tree, new files included, against the merge base of `base` and HEAD. The default
+    shows uncommitted work; `base: main` reviews a whole branch. `files` names up to 100 files from
+    this page on. If `truncated`, pass `next_cursor` back, or narrow with `relative_path`."""
+
+    def work(place: Place) -> WorkingDiff:
+        request = diff_request(call, place.policy, args.relative_path, args.max_chars, args.cursor)
+        repository = place.repository()
+        base = repository.head() if args.base == "HEAD" else repository.merge_base(args.base)
+        with diffs.against_working_tree(repository, base or repository.empty_tree()) as comparison:
+            diff = as_diff(call, *diffs.read_page(comparison, place.policy, request))
+        return WorkingDiff(**fields_of(diff), base_commit=base)
+
+    return await in_place(call, args, work)
+
+
+class GitLog(InProject):
+    limit: Annotated[int, Meta(ge=1, description=f"At most {MAX_COMMITS}.")] = 20
+    ref: Annotated[str, Meta(max_length=300, description="Also a range, like main..HEAD.")] = "HEAD"
+    relative_path: RelativePath = "."
+
+
+class Log(Struct):
+    commits: list[history.Commit]
+    truncated: bool
+    note: str | None
+
+
+@tool("Git log")
+async def git_log(call: Call, args: GitLog) -> Log:
+    """Commits, newest first: all, those of a range, or those that touch a path."""
+
+    def work(place: Place) -> Log:
+        path, limit = place.policy.admit(args.relative_path), min(args.limit, MAX_COMMITS)
+        ref = None if args.ref == "HEAD" else args.ref
+        found = history.log(place.repository(), ref, path, limit, call.runtime.masker)
+        commits, more = page(found, limit)
+        return Log(
+            commits, more, "For older ones, pass the last commit as `ref`." if more else None
+        )
+
+    return await in_place(call, args, work)
+
+
+class GitShow(InProject):
+    commit: Revision
+    max_chars: MaxChars = 30_000
+    relative_path: RelativePath = "."
+    cursor: Cursor = None
+
+
+class Shown(Diff):
+    commit: str
+    author: str
+    date: str
+    subject: str
+    message: str
+
+
+@tool("Git show")
+async def git_show(call: Call, args: GitShow) -> Shown:
+    """One commit: its message, and its diff against its first parent, paged like git_diff."""
+
+    def work(place: Place) -> Shown:
+        request = diff_request(call, place.policy, args.relative_path, args.max_chars, args.cursor)
+        repository, masker = place.repository(), call.runtime.masker
+        commit = repository.commit(args.commit)
+        sides = (repository.parent(commit), commit)
+        comparison = diffs.Comparison(repository.git, sides, repository.prefix)
+        if repository.prefix and not comparison.changes():
+            raise Refusal("not_found", "That commit doesn't touch this project. See git_log.")
+        diff = as_diff(call, *diffs.read_page(comparison, place.policy, request))
+        facts, message = history.describe(repository, commit, masker)
+        message = masker.mask(message.strip())
+        message = shorten(message, len(fit(message, MAX_MESSAGE)))
+        return Shown(**fields_of(diff), **fields_of(facts), message=message)
+
+    return await in_place(call, args, work)
+
+
+class GitBlame(InProject):
+    relative_path: RelativePath
+    start_line: LineNumber = 1
+    end_line: LineNumber | None = None
+
+
+class Blame(Struct):
+    lines: list[history.Blamed]
+    truncated: bool
+    note: str | None
+
+
+@tool("Git blame")
+async def git_blame(call: Call, args: GitBlame) -> Blame:
+    """The commit that last changed each line of a file; null for an uncommitted line."""
+    check_range(args.start_line, args.end_line)
+    first = args.start_line
+
+    def work(place: Place) -> Blame:
+        path = place.policy.follow(place.policy.admit(args.relative_path, is_file=True))
+        repository = place.repository()
+        with place.policy.open(path) as file:
+            content = file.read(MAX_BLAME_BYTES + 1)
+            if len(content) > MAX_BLAME_BYTES:
+                raise Refusal("limit", "This file is too large to blame. Use git_log on it.")
+            part = read_lines(file, first, args.end_line, PAGE_BUDGET, call.runtime.masker)
+        texts = [
+            shorten(text, 500) for text in part.content.split("\n")[: part.end_line - first + 1]
+        ]
+        blamed = (
+            history.blame(repository, path, content, first, texts[:MAX_BLAME_LINES])
+            if texts
+            else []
+        )
+        lines, _ = page(blamed, MAX_BLAME_LINES)
+        more = part.cut or len(lines) < len(texts)
+        call.files.append(paths.shown(path))
+        return Blame(lines, more, f"Go on with start_line={first + len(lines)}." if more else None)
+
+    return await in_place(call, args, work)
+
+
+TOOLS = [git_status, git_diff, git_log, git_show, git_blame]
+
+
+def diff_request(
+    call: Call, policy: Policy, path: str, max_chars: int, cursor: str | None
+) -> diffs.Request:
+    start = divmod(from_cursor("diff", cursor), 1 << 36)
+    budget = min(max(max_chars, MIN_DIFF_CHARS), MAX_DIFF_CHARS)
+    return diffs.Request(policy.admit(path), start, budget, call.runtime.masker)
+
+
+def as_diff(call: Call, found: Page, hidden: int) -> Diff:
+    call.files += [paths.shown(name) for change in found.shown for name in change.names]
+    cursor = to_cursor("diff", (found.next[0] << 36) + found.next[1]) if found.next else None
+    return Diff(found.files, hidden, found.text, cursor is not None, cursor)

@@ -1,0 +1,1 @@
+"""A project's files and repository, under one policy. Everything here blocks."""

@@ -1,0 +1,81 @@
+"""The names that no tool discloses, in any letter case and at any depth.
+
+A pattern matches the end of a path, and blocks all that is below it. docs/security.md lists them.
+"""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+_BLOCKED = {
+    "dotenv files": ".env .env.* .env-* .env_* .env~ *.env .envrc .flaskenv .dev.vars .dev.vars.*",
+    "keys and keystores": """
+        id_rsa* id_dsa* id_ecdsa* id_ed25519* ssh_host_*_key *.pem *.key *.p8 *.p12 *.pfx *.pkcs12
+        *.ppk *.jks *.jceks *.keystore *.kdbx *.keychain *.keychain-db *.keytab secring.*
+    """,
+    "credential folders": """
+        .ssh .gnupg .aws .azure .gcloud .oci .kube .docker .password-store .config/gcloud .config/gh
+        .config/hub .config/rclone .config/op .terraform .terraform.d
+    """,
+    "credential files": """
+        .netrc _netrc .git-credentials .config/git/credentials .npmrc .yarnrc .yarnrc.yml .pypirc
+        pip.conf pip.ini .cargo/credentials .cargo/credentials.toml .gem/credentials
+        .m2/settings.xml .m2/settings-security.xml nuget.config .bundle/config .pgpass pgpass.conf
+        .my.cnf .htpasswd .bash_history .zsh_history
+        .dockercfg .s3cfg .boto .vault-token kubeconfig *.kubeconfig credentials.json auth.json
+        application_default_credentials.json client_secret*.json service?account*.json
+        serviceaccount*.json secrets.json secrets.yaml secrets.yml secrets.toml .secrets
+    """,
+    "Terraform state": "*.tfstate *.tfstate.* *.tfvars *.tfvars.json .terraformrc terraform.rc",
+    "agents' logins": ".credentials.json .claude.json .claude.json.* .gemini/oauth_creds.json",
+    "browser profiles": """
+        .mozilla mozilla/firefox firefox/profiles google/chrome .config/google-chrome*
+        microsoft/edge .config/microsoft-edge* bravesoftware
+        .config/chromium cookies-journal cookies.sqlite* cookies.txt *.binarycookies
+        logins.json key3.db key4.db
+    """,
+    "dependencies": "node_modules",
+}
+# Chromium's own files. Only these spellings, with the space: `web_data/` is ordinary.
+_WITH_SPACES = ("user data", "login data*", "web data*", "local state", "extension cookies*")
+_ORDINARY = (
+    "*.example *.sample *.template *.dist *.example.* *.sample.* example.env sample.env *.pub"
+)
+
+
+def _compile(patterns: list[str]) -> re.Pattern[str]:
+    escaped = (re.escape(p).replace(r"\*", "[^/]*").replace(r"\?", "[^/]") for p in patterns)
+    return re.compile("|".join(escaped))
+
+
+_PATTERNS = [*" ".join(_BLOCKED.values()).split(), *_WITH_SPACES]
+_BY_DEPTH = [_compile([p for p in _PATTERNS if p.count("/") == depth]) for depth in range(3)]
+_IS_ORDINARY = _compile(_ORDINARY.split())
+
+
+def fold(path: str) -> str:
+    """One spelling for all the names that some file system takes for the same."""
+    if not path.isascii():
+        visible = (char for char in path if unicodedata.category(char) != "Cf")
+        path = unicodedata.normalize("NFC", "".join(visible))
+    # Windows ignores a stream's name, and dots and spaces at the end.
+    parts = path.casefold().replace("\\", "/").split("/")
+    return "/".join(part.partition(":")[0].rstrip(". ") or part for part in parts)
+
+
+def is_listed(folded: str, *, is_file: bool = True) -> bool:
+    """Whether a folded path, or a folder above it, has a blocked name."""
+    folder, _, name = folded.rpartition("/")
+    if folder and _is_listed_folder(folder):
+        return True
+    if is_file and name == "cookies":  # Chromium's; a folder of that name is usually code
+        return True
+    parts = folded.rsplit("/", 3)
+    endings = ("/".join(parts[-depth:]) for depth in range(1, len(parts) + 1))
+    matches = any(p.fullmatch(end) for p, end in zip(_BY_DEPTH, endings, strict=False))
+    return matches and not _IS_ORDINARY.fullmatch(name)
+
+
+@lru_cache(maxsize=4096)
+def _is_listed_folder(folded: str) -> bool:
+    return is_listed(folded, is_file=False)

@@ -1,0 +1,90 @@
+"""Which checks a project has: the config's, over those that its package.json implies."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gateway.errors import Refusal
+from gateway.settings import CheckId, Project
+from gateway.text import decode
+from gateway.workspace.policy import Policy
+
+# CI is what tells test runners not to watch, and tools not to ask.
+CHECK_VARIABLES = {
+    "CI": "true",
+    "NO_COLOR": "1",
+    "FORCE_COLOR": "0",
+    "COREPACK_ENABLE_AUTO_PIN": "0",
+}
+
+_SCRIPTS: dict[CheckId, tuple[str, ...]] = {
+    "test": ("test", "test:ci", "test:run"),
+    "lint": ("lint",),
+    "typecheck": ("typecheck", "type-check", "check"),
+    "build": ("build",),
+}
+_LOCK_FILES = {
+    "pnpm-lock.yaml": "pnpm",
+    "yarn.lock": "yarn",
+    "bun.lock": "bun",
+    "bun.lockb": "bun",
+    "package-lock.json": "npm",
+}
+_UNUSABLE = re.compile(
+    r"--watch(?:All)?(?![\w-]|[= ]false)|\bvitest (?:watch|dev)\b"
+    r"|\btsc\b[^&|;]* -w\b|no test specified"
+)
+
+
+class _Package(msgspec.Struct, rename="camel"):
+    scripts: dict[str, Any] = {}
+    package_manager: str = ""
+
+
+def checks_of(project: Project, folder: Path) -> dict[CheckId, tuple[str, ...]]:
+    if project.checks is False:
+        return {}
+    found = dict(_detected(folder))
+    for name, argv in ({} if project.checks is True else project.checks).items():
+        check_id: CheckId = "typecheck" if name == "check" else name
+        if argv is False:
+            found.pop(check_id, None)
+        elif argv is not True:
+            found[check_id] = argv
+    return {check_id: found[check_id] for check_id in _SCRIPTS if check_id in found}
+
+
+def package_manager(folder: Path) -> str | None:
+    """None if this is no Node project. A workspace keeps its lock file further up."""
+    if _package(folder) is None:
+        return None
+    for place in (folder, *folder.parents):
+        package = _package(place)
+        named = package.package_manager.partition("@")[0] if package else ""
+        locked = [tool for name, tool in _LOCK_FILES.items() if (place / name).is_file()]
+        if named in _LOCK_FILES.values() or locked:
+            return named if named in _LOCK_FILES.values() else locked[0]
+        if (place / ".git").exists():
+            break
+    return "npm"
+
+
+def _detected(folder: Path) -> Iterator[tuple[CheckId, tuple[str, ...]]]:
+    package, manager = _package(folder), package_manager(folder)
+    if package and manager:
+        for check_id, names in _SCRIPTS.items():
+            scripts = ((name, package.scripts.get(name)) for name in names)
+            usable = [n for n, s in scripts if isinstance(s, str) and not _UNUSABLE.search(s)]
+            if usable:
+                yield check_id, (manager, "run", usable[0])
+
+
+def _package(folder: Path) -> _Package | None:
+    try:
+        with Policy(folder, Project(folder)).open("package.json") as file:
+            return msgspec.json.decode(decode(file.read(4 << 20)), type=_Package)
+    except (Refusal, ValueError, RecursionError):
+        return None

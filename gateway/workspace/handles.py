@@ -1,0 +1,26 @@
+"""Opening a file without hanging, and asking the system which file that turned out to be."""
+
+import os
+import sys
+
+if sys.platform == "win32":
+    import msvcrt
+
+    import win32file
+
+    OPEN_FLAGS = os.O_RDONLY | os.O_BINARY
+
+    def final_path(descriptor: int) -> str:
+        path: str = win32file.GetFinalPathNameByHandle(msvcrt.get_osfhandle(descriptor), 0)
+        return path.replace("\\\\?\\UNC\\", "\\\\", 1).removeprefix("\\\\?\\")
+
+else:
+    import fcntl
+
+    OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
+
+    def final_path(descriptor: int) -> str:
+        if sys.platform == "darwin":
+            return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        else:  # noqa: RET505  (mypy needs the else)
+            return os.readlink(f"/proc/self/fd/{descriptor}").removesuffix(" (deleted)")

@@ -1,0 +1,84 @@
+"""A caller's path as text: what it may look like, before the file system is touched."""
+
+import re
+import sys
+from fnmatch import fnmatchcase
+
+from gateway.errors import Refusal
+from gateway.text import encodable
+
+MAX_LENGTH = 4096
+MAX_GLOBS = 64
+
+_NOT_RELATIVE = re.compile(r"/|[A-Za-z]:|[A-Za-z][A-Za-z0-9+.-]*:/|~/")
+_WINDOWS_ALIAS = re.compile(
+    r"""
+      (?:con|prn|aux|nul|conin\$|conout\$|com[0-9¹²³]|lpt[0-9¹²³])\ *(?:\..*)?  # a device
+    | .*[.\ ]                                  # the same file as without them
+    | [^.]{1,6}~[0-9]{1,6}(?:\.[^.]{1,3})?     # an 8.3 name
+    | .*[:<>"|?*\x01-\x1f].*                   # a stream, or a wildcard
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+_RAW_BYTE = re.compile(r"[\udc80-\udcff]")
+
+
+def clean(path: str, *, windows: bool = sys.platform == "win32") -> str:
+    """The path with `/`, and without `.` or `..`. The project itself is the empty path."""
+    if "\0" in path or len(path) > MAX_LENGTH:
+        raise Refusal("denied", "This is not a valid path. Use one that list_files gave.")
+    path = path.replace("\\", "/")
+    parts: list[str] = []
+    for part in path.split("/"):
+        if part == ".." and parts:
+            parts.pop()
+        elif part == "..":
+            raise Refusal("denied", "This path leaves the project. Stay inside it.")
+        elif part not in ("", "."):
+            if windows and _WINDOWS_ALIAS.fullmatch(part):
+                raise Refusal("denied", "On Windows this name is a device or an alias.")
+            parts.append(part)
+    cleaned = "/".join(parts)
+    if _NOT_RELATIVE.match(path) or _NOT_RELATIVE.match(cleaned):
+        raise Refusal("denied", "Give a path relative to the project, such as src/app.py.")
+    return cleaned
+
+
+def shown(path: str) -> str:
+    """A name as JSON can carry it: bytes that aren't UTF-8 become %XX."""
+    return encodable(_RAW_BYTE.sub(lambda match: f"%{ord(match[0]) - 0xDC00:02X}", path))
+
+
+def unshown(path: str) -> str:
+    """The name that `shown` turned into this one."""
+    raw = re.sub(r"%([89A-F][0-9A-F])", lambda match: chr(0xDC00 + int(match[1], 16)), path)
+    return raw if sys.platform == "linux" else path  # the others allow no such names
+
+
+def globs(glob: str) -> list[str]:
+    """A caller's glob as patterns for a whole path. Without a slash, it matches at any depth."""
+    patterns = [glob]
+    while braces := re.search(r"\{([^{}]*,[^{}]*)\}", patterns[0]):
+        options = braces[1].split(",")
+        patterns = [p.replace(braces[0], option, 1) for p in patterns for option in options]
+        if len(patterns) > MAX_GLOBS:
+            raise Refusal("limit", f"This glob has more than {MAX_GLOBS} alternatives.")
+    found = []
+    for pattern in patterns:
+        cleaned = clean(pattern, windows=False) + ("/**" if pattern.endswith(("/", "\\")) else "")
+        found.append(cleaned if "/" in cleaned else f"**/{cleaned or '*'}")
+    return found
+
+
+def matches(pattern: str, path: str) -> bool:
+    """`*` stays within a name, and `**` crosses folders."""
+    names = path.split("/")
+    reached = {0}
+    for part in pattern.split("/"):
+        if part == "**":
+            reached = set(range(min(reached), len(names) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], part)}
+        if not reached:
+            return False
+    return len(names) in reached

@@ -1,0 +1,67 @@
+"""Reading some lines of a text file, in flat memory. Only a line feed ends a line, as in git."""
+
+from io import BufferedReader, TextIOWrapper
+
+from msgspec import Struct
+
+from gateway.errors import Refusal
+from gateway.masking import KEY_BYTES, Masker
+from gateway.text import encoding_of, fit
+
+SAMPLE_BYTES = 4 << 20  # the encoding is told from this much
+_CHUNK = 1 << 20
+
+
+class Excerpt(Struct):
+    content: str
+    end_line: int
+    total_lines: int
+    cut: bool  # fewer lines than were asked for, or
+    line_is_cut: bool  # only the start of the one line
+
+
+def encoding_of_file(file: BufferedReader) -> str | None:
+    """None for a binary file. Leaves the file at its start."""
+    file.seek(0)
+    encoding = encoding_of(file.read(SAMPLE_BYTES))
+    file.seek(0)
+    return "utf-8" if encoding == "ascii" else encoding
+
+
+def read_lines(
+    file: BufferedReader, first: int, last: int | None, budget: int, masker: Masker
+) -> Excerpt:
+    encoding = encoding_of_file(file)
+    if encoding is None:
+        raise Refusal("invalid_argument", "This is a binary file, and only text can be read.")
+    with TextIOWrapper(file, encoding, errors="replace", newline="\n") as stream:
+        before, text, total = _window(stream, first, budget + KEY_BYTES)
+    if first > max(total, 1):
+        raise Refusal("invalid_argument", f"The file has only {total} lines. Lower start_line.")
+    reaches_end = len(text) < budget + KEY_BYTES
+    # Masked together with what comes before it, since the range may start inside a private key.
+    text = masker.mask(before + text).split("\n", before.count("\n"))[-1].replace("\r\n", "\n")
+    last = min(last or total, total)
+    rest = text.split("\n", last - first + 1)[last - first + 1 :]
+    wanted = text[: len(text) - len(rest[0])] if rest else text
+    content = fit(wanted, budget)
+    ends = first + content.count("\n") - 1
+    if ends == last or (content == wanted and reaches_end):
+        return Excerpt(content, last, total, False, False)
+    if ends < first:
+        return Excerpt(content, first, total, True, True)
+    return Excerpt(content[: content.rindex("\n") + 1], ends, total, True, False)
+
+
+def _window(stream: TextIOWrapper, first: int, length: int) -> tuple[str, str, int]:
+    """Some text before line `first`, `length` characters from its start, and the line count."""
+    before, text, line, ending = "", "", 1, "\n"
+    while chunk := stream.read(_CHUNK):
+        feeds, ending = chunk.count("\n"), chunk[-1]
+        if line < first:
+            rest = chunk.split("\n", first - line)[-1] if line + feeds >= first else ""
+            before = (before + chunk[: len(chunk) - len(rest)][-KEY_BYTES:])[-KEY_BYTES:]
+            chunk = rest
+        text += chunk[: length - len(text)]
+        line += feeds
+    return before, text, line - (ending == "\n")

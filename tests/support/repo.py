@@ -1,0 +1,60 @@
+"""Real git repositories for tests."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.site import WINDOWS
+
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="Wine has no git for Windows")
+needs_links = pytest.mark.skipif(WINDOWS, reason="Wine has no symlinks, and Windows restricts them")
+
+
+class Repo:
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self.git("init", "-q", "-b", "main")
+        self.git("config", "core.autocrlf", "false")
+
+    def git(self, *arguments, check=True):
+        who = {
+            f"GIT_{role}_{part}": "test"
+            for role in ("AUTHOR", "COMMITTER")
+            for part in ("NAME", "EMAIL")
+        }
+        env = os.environ | who | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        done = subprocess.run(["git", *arguments], cwd=self.folder, env=env, capture_output=True)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout.decode(errors="replace").strip()
+
+    def write(self, files):
+        write(self.folder, files)
+
+    def commit(self, files=None, message="A change"):
+        self.write(files or {})
+        self.git("add", "--all", "--force")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+
+def write(folder, files):
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def contents(folder, times=False):
+    """Every file below a folder, to compare before and after."""
+    return {
+        path.relative_to(folder).as_posix(): (
+            os.readlink(path) if path.is_symlink() else path.read_bytes(),
+            path.lstat().st_mode,
+            times and path.lstat().st_mtime_ns,
+        )
+        for path in folder.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }

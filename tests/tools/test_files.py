@@ -1,0 +1,171 @@
+import os
+import sys
+
+import pytest
+
+from gateway.workspace import reading
+from tests.support.repo import Repo, needs_git, write
+
+FRENCH = "Le café était très bon.\nIl coûte 3 € à Noël.\n"
+CHINESE = "# 这是一个中文注释，用来说明函数的作用。\nprint('你好，世界')\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "text", "lines"),
+    [
+        *((FRENCH.encode(e), FRENCH, 2) for e in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
+        (CHINESE.encode("gbk"), CHINESE, 2),
+        (FRENCH.replace("\n", "\r\n").encode(), FRENCH, 2),
+        (b"a\nb", "a\nb", 2),
+        (b"", "", 0),
+        (b"\n", "\n", 1),
+        ("a\u2028b\x0cc\rd\n".encode(), "a\u2028b\x0cc\rd\n", 1),
+        (b"\x1b[31mred\x1b[0m\n", "\x1b[31mred\x1b[0m\n", 1),
+        (b"x = '~{abcd~} +AGE-'\n", "x = '~{abcd~} +AGE-'\n", 1),
+    ],
+)
+async def test_a_file_reads_right_however_it_was_saved(site, local, data, text, lines):
+    write(site.project, {"f.txt": data})
+    result = await local.look("read_file", relative_path="f.txt")
+    assert (result["content"], result["total_lines"], result["end_line"]) == (text, lines, lines)
+    assert result["truncated"] is False
+
+
+async def test_ranges_hold_across_chunks(site, local, monkeypatch):
+    monkeypatch.setattr(reading, "_CHUNK", 7)
+    lines = [f"line {n}\n" for n in range(1, 13)]
+    write(site.project, {"src/f": "".join(lines)})
+    for first in range(1, 13):
+        result = await local.look(
+            "read_file", relative_path="src\\f", start_line=first, end_line=first + 2
+        )
+        assert (result["path"], result["content"]) == (
+            "src/f",
+            "".join(lines[first - 1 : first + 2]),
+        )
+        assert (result["end_line"], result["total_lines"]) == (min(first + 2, 12), 12)
+
+
+async def test_a_long_file_is_cut_at_a_line_and_an_enormous_line_says_so(site, local):
+    write(site.project, {"long": "0123456789\n" * 20_000, "wide": "x" * 300_000 + "\nnext\n"})
+    long = await local.look("read_file", relative_path="long")
+    assert long["content"] == "0123456789\n" * long["end_line"]
+    assert (long["truncated"], long["note"]) == (
+        True,
+        f"Go on with start_line={long['end_line'] + 1}.",
+    )
+    wide = await local.look("read_file", relative_path="wide")
+    assert (wide["truncated"], wide["end_line"]) == (True, 1)
+    assert "Line 1 is too long" in wide["note"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "hint"),
+    [
+        ({"relative_path": "image.png"}, "invalid_argument", "binary"),
+        ({"relative_path": "src"}, "invalid_argument", "list_files"),
+        ({"relative_path": "."}, "invalid_argument", "list_files"),
+        ({"relative_path": "absent"}, "not_found", "glob"),
+        ({"relative_path": "src/a", "start_line": 3}, "invalid_argument", "only 1 lines"),
+        ({"relative_path": "src/a", "start_line": 2, "end_line": 1}, "invalid_argument", "before"),
+    ],
+)
+async def test_what_cannot_be_read_says_why(site, local, arguments, code, hint):
+    write(site.project, {"image.png": b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "src/a": "a\n"})
+    error = (await local.look("read_file", **arguments))["error"]
+    assert error["code"] == code
+    assert hint in error["message"]
+
+
+async def listed(local, **arguments):
+    pages = await local.pages("list_files", project_id="shop", **arguments)
+    return [entry["path"] for page in pages for entry in page["entries"]]
+
+
+async def found(local, query, **arguments):
+    pages = await local.pages("search_code", project_id="shop", query=query, **arguments)
+    return [(match["path"], match["line"]) for page in pages for match in page["matches"]]
+
+
+@needs_git
+@pytest.mark.parametrize("where", ["repository", "plain folder", "ignored by a repository above"])
+async def test_listing_and_search_follow_the_ignore_rules(site, local, where):
+    if where == "repository":
+        Repo(site.project)
+    elif where != "plain folder":
+        Repo(site.root).write({".gitignore": "*\n"})
+    names = ["a.py", "a.log", "dist/b.py", "src/b.py", "src/deep/c.ts", "src/.env"]
+    write(site.project, dict.fromkeys(names, "needle\n") | {".gitignore": "*.log\ndist/\n"})
+    assert await listed(local) == [".gitignore", "a.py", "src"]
+    assert await listed(local, relative_path="src", depth=2) == [
+        "src/b.py",
+        "src/deep",
+        "src/deep/c.ts",
+    ]
+    assert await listed(local, glob="*.{py,ts}") == ["a.py", "src/b.py", "src/deep/c.ts"]
+    assert await listed(local, glob="src/*.py") == ["src/b.py"]
+    assert await found(local, "needle") == [("a.py", 1), ("src/b.py", 1), ("src/deep/c.ts", 1)]
+    assert await found(local, "needle", glob="src/**/*.ts") == [("src/deep/c.ts", 1)]
+
+
+async def test_a_long_listing_pages(site, local):
+    names = [f"f{n:04}" for n in range(1200)]
+    write(site.project, dict.fromkeys(names, ""))
+    assert await listed(local) == names
+
+
+@needs_git
+async def test_search_options(site, local):
+    write(site.project, {"a": "one\r\nFoo(1)\r\n--help\r\nfoo.\r\nÉté\r\n", "b": "foo\nfoo\n"})
+    assert await found(local, "foo", max_results=1) == [("a", 4), ("b", 1), ("b", 2)]
+    assert await found(local, "foo", ignore_case=True, files_only=True) == [("a", 2), ("b", 1)]
+    assert await found(local, "été", ignore_case=True) == [("a", 5)]
+    assert (
+        await found(local, r"Foo\([0-9]\)", regex=True) == await found(local, "Foo(") == [("a", 2)]
+    )
+    [match] = (await local.look("search_code", query="--help", context_lines=1))["matches"]
+    assert (match["before"], match["text"], match["after"]) == (["Foo(1)"], "--help", ["foo."])
+    assert site.events("tool_called")[-1]["files"] == ["a"]
+    assert "UTF-16" in (await local.look("search_code", query="absent"))["note"]
+    assert (await local.look("search_code", query="(", regex=True))["error"][
+        "code"
+    ] == "invalid_argument"
+
+
+@needs_git
+async def test_a_match_in_a_long_or_cp1252_line_is_readable(site, local):
+    write(
+        site.project,
+        {"a": "x" * 200_000 + "needle" + "y" * 9000, "b": (FRENCH + "needle é").encode("cp1252")},
+    )
+    long, latin = (await local.look("search_code", query="needle"))["matches"]
+    assert "xneedley" in long["text"]
+    assert latin["text"] == "needle é"
+
+
+@needs_git
+@pytest.mark.parametrize(
+    "name",
+    [
+        "with space.txt",
+        "-n",
+        "café 日本語.md",
+        "[id].tsx",
+        *(['q"\tx\ny', os.fsdecode(b"caf\xe9")] if sys.platform == "linux" else []),
+    ],
+)
+async def test_odd_names_work_in_every_tool(repo, local, name):
+    repo.commit({name: "first\n", "i.tsx": "other\n"})
+    repo.write({name: "first\nsecond\n"})
+    [path] = [path for path in await listed(local) if path != "i.tsx"]
+    assert path == name.replace("\udce9", "%E9")
+    assert (await local.look("read_file", relative_path=path))["total_lines"] == 2
+    assert await found(local, "second") == [(path, 2)]
+    assert (await local.look("git_status"))["files"][0]["path"] == path
+    diff = await local.look("git_diff", relative_path=path)
+    assert (diff["files"], diff["diff"][-8:]) == (
+        [{"path": path, "added": 1, "removed": 0}],
+        "+second\n",
+    )
+    assert len((await local.look("git_log", relative_path=path))["commits"]) == 1
+    assert len((await local.look("git_blame", relative_path=path))["lines"]) == 2

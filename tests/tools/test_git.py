@@ -1,0 +1,167 @@
+import pytest
+
+from tests.support.repo import Repo, contents, needs_git, write
+from tests.support.site import WINDOWS
+
+pytestmark = needs_git
+
+EVERY_TOOL = [
+    ("git_status", {}),
+    ("git_diff", {}),
+    ("git_log", {}),
+    ("git_show", {"commit": "HEAD"}),
+    ("git_blame", {"relative_path": "a.txt"}),
+]
+
+
+async def test_status_names_each_kind_of_change(site, repo, local):
+    repo.commit({"edited": "1\n", "gone": "2\n", "old": "3\n" * 9})
+    repo.git("branch", "upstream")
+    repo.git("branch", "--set-upstream-to", "upstream")
+    repo.commit()
+    repo.git("mv", "old", "moved")
+    repo.write({"edited": "x\n", "new/file": "", ".env": ""})
+    (site.project / "gone").unlink()
+    status = await local.look("git_status")
+    assert [status[key] for key in ("branch", "upstream", "ahead", "behind", "hidden_files")] == [
+        "main",
+        "upstream",
+        1,
+        0,
+        1,
+    ]
+    assert [(file["path"], file["status"], file["staged"]) for file in status["files"]] == [
+        ("edited", "modified", False),
+        ("gone", "deleted", False),
+        ("moved", "renamed", True),
+        ("new/file", "untracked", False),
+    ]
+
+
+async def test_a_branch_is_reviewed_against_its_merge_base_page_by_page(site, repo, local):
+    base = repo.commit({"a.txt": "a\n"})
+    repo.commit({"only-on-main": "m\n"})
+    repo.git("checkout", "-q", "-b", "work", base)
+    repo.commit({f"src/{n:03}.txt": f"é {n}\n" * (3000 if n == 7 else 3) for n in range(130)})
+    repo.write({"a.txt": "b\n", "new.txt": "日本語" * 5000 + "\n", "pic.bin": b"\0\1"})
+    pages = await local.pages("git_diff", project_id="shop", base="main", max_chars=5000)
+    repo.git("add", "--intent-to-add", ".")
+    assert "".join(page["diff"] for page in pages).strip() == repo.git("diff", base)
+    assert max(len(page["diff"]) for page in pages) <= 5000
+    assert pages[0]["base_commit"] == base
+    assert pages[0]["files"][:4] == [
+        {"path": "a.txt", "added": 1, "removed": 1},
+        {"path": "new.txt", "added": 1, "removed": 0},
+        {"path": "pic.bin", "added": None, "removed": None},
+        {"path": "src/000.txt", "added": 3, "removed": 0},
+    ]
+    assert site.events("tool_called")[0]["files"] == ["a.txt", "new.txt"]
+    assert len((await local.look("git_log", ref="main..HEAD"))["commits"]) == 1
+
+
+async def test_a_latin1_byte_in_a_diff_and_in_a_commit(repo, local):
+    repo.commit({"a.txt": "Le café était très bon.\n".encode("latin-1")}, "Subject\n\nThe body.")
+    shown = await local.look("git_show", commit="main")
+    assert "+Le café était très bon." in shown["diff"]
+    assert (shown["subject"], shown["message"], shown["author"]) == (
+        "Subject",
+        "Subject\n\nThe body.",
+        "test",
+    )
+    assert shown["date"].endswith("Z")
+
+
+async def test_blame_tells_committed_lines_from_new_ones(repo, local):
+    first = repo.commit({"a.txt": "one\n"})
+    second = repo.commit({"a.txt": "one\ntwo\n"})
+    repo.write({"a.txt": "one\ntwo\nthree", "new": "x\n"})
+    lines = (await local.look("git_blame", relative_path="a.txt", end_line=99))["lines"]
+    assert [(line["line"], line["commit"], line["text"]) for line in lines] == [
+        (1, first, "one"),
+        (2, second, "two"),
+        (3, None, "three"),
+    ]
+    assert (await local.look("git_blame", relative_path="new"))["error"]["code"] == "not_found"
+
+
+async def test_a_repository_with_no_commit(repo, local):
+    repo.write({"a.txt": "a\n"})
+    status, diff, log, show, blame = [await local.look(tool, **args) for tool, args in EVERY_TOOL]
+    assert (status["branch"], diff["base_commit"], log["commits"]) == ("main", None, [])
+    assert diff["diff"].endswith("+a\n")
+    assert show["error"]["code"] == blame["error"]["code"] == "not_found"
+
+
+async def test_a_detached_head_with_a_conflict_and_a_submodule(site, repo, local):
+    Repo(site.project / "module").commit({"inner.txt": "needle\n"})
+    base = repo.commit({"a.txt": "base\n"})
+    repo.commit({"a.txt": "ours\n"})
+    repo.git("checkout", "-q", "--detach", base)
+    repo.commit({"a.txt": "theirs\n"})
+    repo.git("merge", "main", check=False)
+    Repo(site.project / "module").commit()
+    status, diff, *rest = [await local.look(tool, **args) for tool, args in EVERY_TOOL]
+    assert status["branch"] is None
+    assert {file["path"]: file["status"] for file in status["files"]} == {
+        "a.txt": "conflicted",
+        "module": "modified",
+    }
+    assert "+<<<<<<<" in diff["diff"]
+    assert "+Subproject commit" in diff["diff"]
+    assert not any("error" in answer for answer in rest)
+    assert (await local.look("search_code", query="needle"))["matches"][0][
+        "path"
+    ] == "module/inner.txt"
+
+
+async def test_a_plain_folder_says_why_and_can_become_a_repository(site, local):
+    write(site.project, {"a.txt": ""})
+    for tool, arguments in EVERY_TOOL:
+        assert (
+            "not in a git repository" in (await local.look(tool, **arguments))["error"]["message"]
+        )
+    Repo(site.project)
+    assert (await local.look("git_status"))["branch"] == "main"
+
+
+@pytest.mark.skipif(WINDOWS, reason="the planted program is a shell script")
+@pytest.mark.parametrize("included", [False, True])
+async def test_git_runs_nothing_that_the_repository_names_and_changes_nothing(
+    site, repo, local, included
+):
+    trap = site.root / "trap"
+    trap.write_text(f"#!/bin/sh\ntouch {site.root}/sprung\ncat\n")
+    trap.chmod(0o755)
+    inner = Repo(site.project / "module")
+    for each in (inner, repo):
+        each.commit({".gitattributes": "* filter=a=b.c diff=trap\n", "a.txt": "a\n", "same": "s\n"})
+    if included:
+        repo.git("config", "include.path", str(site.root / "extra"))
+    await local.look("git_status")  # so that the config changes under a running gateway
+    keys = [
+        "core.fsmonitor",
+        "core.pager",
+        "diff.external",
+        "diff.trap.textconv",
+        "diff.trap.command",
+    ]
+    for key in (*keys, "filter.a=b.c.clean", "filter.a=b.c.process", "gpg.program"):
+        repo.git(
+            "config", *(["--file", str(site.root / "extra")] if included else []), key, str(trap)
+        )
+    inner.git("config", "filter.inner.clean", str(trap))
+    inner.write({".gitattributes": "* filter=inner\n", "a.txt": "b\n"})
+    (site.project / ".git/hooks").mkdir(exist_ok=True)
+    (site.project / ".git/hooks/post-index-change").symlink_to(trap)
+    repo.write({"a.txt": "b\n", "same": "s\n", "new": "n\n"})
+    before = contents(site.project, times=True)
+    for tool, arguments in (
+        *EVERY_TOOL,
+        ("search_code", {"query": "b"}),
+        ("list_files", {"depth": 3}),
+    ):
+        assert "error" not in await local.look(tool, **arguments), tool
+    assert not (site.root / "sprung").exists()
+    assert contents(site.project, times=True) == before
+    repo.git("status", check=False)
+    assert (site.root / "sprung").exists()
