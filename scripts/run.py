@@ -4,6 +4,7 @@
     python scripts/run.py test [...]      the tests; further arguments go to pytest
     python scripts/run.py lint            ruff, and the import rules
     python scripts/run.py typecheck       mypy, for each system
+    python scripts/run.py benchmark [...] the figures of docs/figures.md
 
 Needs only Python 3.11 or later.
 """
@@ -22,6 +23,7 @@ PYTHON = str(BIN / "python")
 
 CHECKS = {
     "test": [[PYTHON, "-m", "pytest", "-n", "auto"]],
+    "benchmark": [[PYTHON, "scripts/benchmark.py"]],
     "lint": [
         [PYTHON, "-m", "ruff", "check"],
         [PYTHON, "-m", "ruff", "format", "--check"],

@@ -109,11 +109,7 @@ def _read_matches(
     file: BufferedReader, found: list[Hit], around: int, masker: Masker
 ) -> list[Match | None]:
     wanted = {n for hit in found for n in range(hit.line - around, hit.line + around + 1)}
-    lines = {
-        n: line
-        for n, line in zip(range(1, max(wanted) + 1), _lines(file), strict=False)
-        if n in wanted
-    }
+    lines = _numbered(file, wanted)
     plain = all(map(bytes.isascii, lines.values()))
     encoding = "ascii" if plain else encoding_of_file(file) or "utf-8"
     texts = {n: line.decode(encoding, "replace").rstrip("\r\n") for n, line in lines.items()}
@@ -136,8 +132,12 @@ def _read_matches(
     return [match(hit) if hit.line in lines else None for hit in found]
 
 
-def _lines(file: BufferedReader) -> Iterator[bytes]:
-    while line := file.readline(_LINE_BYTES):
-        yield line
-        while line and not line.endswith(b"\n"):
-            line = file.readline(_LINE_BYTES)
+def _numbered(file: BufferedReader, wanted: set[int]) -> dict[int, bytes]:
+    """Those lines of a file, in order and in bounded memory."""
+    found: dict[int, bytes] = {}
+    first, begun = 1, b""
+    while first <= max(wanted) and (chunk := file.read1(1 << 18)):
+        *lines, begun = (begun + chunk).split(b"\n", max(wanted) - first + 1)
+        found |= {n: lines[n - first] for n in sorted(wanted) if 0 <= n - first < len(lines)}
+        first, begun = first + len(lines), begun[:_LINE_BYTES]
+    return found | ({first: begun} if begun and first in wanted else {})

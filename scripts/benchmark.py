@@ -1,0 +1,35 @@
+"""Measure the gateway against baselines, as ratios within one run.
+
+    python scripts/run.py benchmark [GROUP ...]
+
+It works in a temporary folder, stays on loopback, and prints the table of docs/figures.md.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from measure import projects
+from measure.figures import HEADER
+
+GROUPS = {
+    "tools": projects.tools,
+    "extremes": projects.extremes,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}; default: all")
+    names = parser.parse_args().groups or list(GROUPS)
+    if unknown := set(names) - GROUPS.keys():
+        parser.error(f"no such group: {', '.join(unknown)}")
+    print(HEADER)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names:
+            for figure in GROUPS[name](Path(folder).resolve()):
+                print(figure.row(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

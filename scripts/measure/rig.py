@@ -1,0 +1,139 @@
+"""Servers in processes of their own, and a client light enough not to hide their cost."""
+
+import http.client
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[2]
+TOKEN = "measuring-token"
+REVISION = "2026-07-28"
+ECHO = [sys.executable, "-S", "-c", "import sys; print(sys.stdin.read())"]
+
+Json = dict[str, Any]
+
+
+def environment(home: Path) -> dict[str, str]:
+    """Nothing that could hold a credential."""
+    kept = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
+    return kept | {"HOME": str(home), "USERPROFILE": str(home), "PYTHONPATH": str(ROOT)}
+
+
+class Client:
+    def __init__(self, port: int) -> None:
+        self._http = http.client.HTTPConnection("127.0.0.1", port, timeout=90)
+
+    def call(self, tool: str, /, **arguments: Any) -> Json:
+        """The result object. Raises RuntimeError for a refusal, and OSError if nobody answers."""
+        meta = {
+            "io.modelcontextprotocol/protocolVersion": REVISION,
+            "io.modelcontextprotocol/clientCapabilities": {},
+            "io.modelcontextprotocol/clientInfo": {"name": "measure", "version": "1"},
+        }
+        params = {"name": tool, "arguments": arguments, "_meta": meta}
+        headers = {
+            "Authorization": f"Bearer {TOKEN}",
+            "Accept": "application/json, text/event-stream",
+            "Content-Type": "application/json",
+            "MCP-Protocol-Version": REVISION,
+            "Mcp-Method": "tools/call",
+            "Mcp-Name": tool,
+        }
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        try:
+            self._http.request("POST", "/mcp", json.dumps(request).encode(), headers)
+            body = self._http.getresponse().read()
+            result = json.loads(body.rpartition(b"\ndata: ")[2])["result"]
+        except (http.client.HTTPException, ValueError) as error:
+            raise OSError(f"no whole answer to {tool}") from error
+        if result.get("isError"):
+            raise RuntimeError(result["content"][0]["text"])
+        self.receipt: str | None = result["_meta"].get("receipt")
+        answer: Json = result["structuredContent"]
+        return answer
+
+    def do(self, prompt: str, project: str = "plain", agent: str = "echo") -> Json:
+        task = self.call("create_task", project_id=project, agent=agent, prompt=prompt)
+        done = self.call("await_task", task_id=task["task_id"], timeout_ms=60_000)
+        if done["status"] != "succeeded":
+            raise RuntimeError(done)
+        return done
+
+    def close(self) -> None:
+        self._http.close()
+
+
+class Server:
+    """A process that prints its URL first."""
+
+    def __init__(self, arguments: Sequence[str], folder: Path) -> None:
+        with (folder / "console.txt").open("ab") as console:
+            self.process = subprocess.Popen(
+                [sys.executable, *arguments],
+                env=environment(folder),
+                cwd=folder,
+                stdout=subprocess.PIPE,
+                stderr=console,
+            )
+        assert self.process.stdout
+        with self.process.stdout:
+            match = re.search(rb"127\.0\.0\.1:(\d+)", self.process.stdout.readline())
+        if not match:
+            raise RuntimeError((folder / "console.txt").read_text(errors="replace")[-2000:])
+        self.port = int(match[1])
+        self.client = Client(self.port)
+
+    def memory_mb(self) -> float:
+        return psutil.Process(self.process.pid).memory_info().rss / 1e6
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+        self.process.terminate()
+        self.process.wait()
+
+
+def gateway(folder: Path, projects: dict[str, Path] | None = None, **settings: Any) -> Server:
+    """A gateway with its state in `folder`, the project `plain` and the agent `echo`."""
+    (folder / "plain").mkdir(parents=True, exist_ok=True)
+    paths = {"plain": folder / "plain", **(projects or {})}
+    config = {
+        "projects": {name: {"path": str(path)} for name, path in paths.items()},
+        "agents": {"echo": {"adapter": "text", "command": ECHO}},
+    }
+    (folder / "projects.yaml").write_text(json.dumps(config | settings).replace("\\\\", "/"))
+    options = ["--config", "projects.yaml", "--state-dir", "state", "--port", "0", "--token", TOKEN]
+    return Server(["-m", "gateway", "serve", *options], folder)
+
+
+def command(folder: Path, *arguments: str) -> list[str]:
+    """The argv of another of the gateway's commands, on the state in `folder`."""
+    return [sys.executable, "-m", "gateway", *arguments, "--state-dir", str(folder / "state")]
+
+
+def run(argv: Sequence[str], cwd: Path, stdin: bytes = b"") -> bytes:
+    env = environment(cwd)
+    return subprocess.run(
+        argv, cwd=cwd, env=env, input=stdin, capture_output=True, check=True
+    ).stdout
+
+
+def git(cwd: Path, *arguments: str) -> bytes:
+    settings = [
+        "-c",
+        "user.name=benchmark",
+        "-c",
+        "user.email=benchmark@localhost",
+        "-c",
+        "gc.auto=0",
+    ]
+    return run(["git", *settings, *arguments], cwd)
