@@ -28,8 +28,8 @@ def read(folder: Path, after: Position | None = None) -> Iterator[Entry]:
         raise DamagedLog(segment_path(folder, 1), 1, 1, "the first segment is missing")
     seq, prev, offset = 1, GENESIS, 0
     if after is not None:
-        offset = after.offset + len(read_at(folder, after).line)
-        seq, prev = after.seq + 1, after.hash
+        known = read_at(folder, after)
+        seq, prev, offset = known.seq + 1, known.hash, known.offset + len(known.line)
         paths = [path for path in paths if int(path.stem) >= after.segment]
     for path in paths:
         segment = int(path.stem)
@@ -54,12 +54,15 @@ def read(folder: Path, after: Position | None = None) -> Iterator[Entry]:
 
 
 def read_at(folder: Path, position: Position) -> Entry:
-    """The entry at a known position. Raises DamagedLog if it is no longer there."""
+    """The entry at a known position, whose hash may be shortened.
+
+    Raises DamagedLog if it is no longer there.
+    """
     path = segment_path(folder, position.segment)
     with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
         file.seek(position.offset)
         entry = parse(file.readline(), position.segment, position.offset)
-        if entry.hash == position.hash:
+        if entry.seq == position.seq and entry.hash.startswith(position.hash):
             return entry
     line = position.seq - position.segment + 1
     raise DamagedLog(path, line, position.seq, "this event was in the log, and is cut or changed")

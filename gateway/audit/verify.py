@@ -1,14 +1,16 @@
 """Checking every line, the chain and the blobs, in flat memory."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from msgspec import Struct
 
 import eventlog
-from eventlog import DamagedLog, Entry
+from eventlog import DamagedLog, Entry, Position
 from gateway.domain import events as ev
+from gateway.domain.tags import blobs_of
 from gateway.store.folder import StateFolder
+from gateway.store.index import UNUSABLE, Index
 from gateway.store.log import Progress, damage_at, ignore_progress, recorded
 
 _MOST_LISTED = 100
@@ -21,11 +23,20 @@ class Problem(Struct):
     seq: int | None = None
 
 
+class Repair(Struct):
+    seq: int
+    at: str
+    reason: str
+    kept_in: str
+
+
 class Report(Struct):
     ok: bool = True
     events: int = 0
     head: str | None = None  # the receipt of the last good event
     blobs: int = 0
+    absent_blobs: int = 0  # references to blobs that were pruned or left out of an export
+    repairs: list[Repair] = []
     problems: list[Problem] = []
 
 
@@ -53,6 +64,7 @@ def _check_chain(
     folder: StateFolder, receipts: Sequence[tuple[int, str]], report: Report, progress: Progress
 ) -> None:
     was_running = folder.running_gateway()
+    indexed = _indexed_position(folder)
     awaited = sorted(receipts, reverse=True)
     last: Entry | None = None
     try:
@@ -63,6 +75,9 @@ def _check_chain(
                 if awaited.pop()[1] != entry.hash:
                     reason = "the receipt does not match: the log was rewritten at or before here"
                     raise damage_at(folder, entry, reason)
+            if isinstance(event, ev.LogRepaired):
+                report.repairs.append(Repair(entry.seq, entry.at, event.reason, event.kept_in))
+            report.absent_blobs += sum(not folder.blobs.path(b).exists() for b in blobs_of(event))
             last = entry
     finally:
         if last:
@@ -74,7 +89,15 @@ def _check_chain(
     elif last is None:
         reason = "the log is empty"
     else:
+        if indexed:
+            eventlog.read_at(folder.events, indexed)  # the index is a receipt of sorts
         return
     paths = eventlog.segments(folder.events) or [eventlog.segment_path(folder.events, 1)]
     seq = report.events + 1
     raise DamagedLog(paths[-1], seq - int(paths[-1].stem) + 1, seq, reason)
+
+
+def _indexed_position(folder: StateFolder) -> Position | None:
+    with suppress(*UNUSABLE), closing(Index.look_at(folder.index)) as index:
+        return index.position()
+    return None

@@ -15,7 +15,15 @@ from gateway.errors import Fatal
 COMMANDS = {
     "serve": "Run the gateway on 127.0.0.1.",
     "call": "Call a tool of the running gateway.",
+    "log": "Print the audit trail.",
+    "show": "Tell the story of one task or thread.",
+    "ui": "Open the audit trail as a local, read-only page.",
+    "replay": "Rebuild the state at any point from the log alone.",
+    "usage": "Sum up tasks, tokens and cost.",
     "verify": "Check the log, its chain and the blobs.",
+    "export": "Copy the log for someone else, without the token.",
+    "repair": "Set a damaged log aside, and start a new one from it.",
+    "prune": "Delete old blobs.",
 }
 
 

@@ -1,6 +1,8 @@
 """The options that commands share."""
 
+import re
 from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import click
 from msgspec import Struct
 
+from eventlog import timestamp
 from gateway.errors import Fatal
 from gateway.store.folder import StateFolder
 
@@ -50,3 +53,55 @@ def with_places(command: Callable[..., None]) -> Callable[..., None]:
 
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON only.")
+yes_flag = click.option("--yes", is_flag=True, help="Don't ask first.")
+
+Receipt = tuple[int, str]
+
+
+def parse_receipt(text: str) -> Receipt:
+    match = re.fullmatch(r"([1-9][0-9]{0,17}):([0-9a-f]{64})", text.strip().lower())
+    if not match:
+        raise ValueError(f"{text!r} is not a receipt: SEQ, a colon and 64 hex digits.")
+    return int(match[1]), match[2]
+
+
+receipts_option = click.option(
+    "--receipt",
+    "receipts",
+    multiple=True,
+    type=parse_receipt,
+    metavar="SEQ:HASH",
+    help="A receipt kept elsewhere, which shows a cut tail or a rewritten chain. Repeatable.",
+)
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def parse_time(text: str) -> str:
+    """A span ago, a date, a time of today, or both. Local, unless it names a zone."""
+    text = text.strip()
+    try:
+        if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.lower()):
+            return timestamp(datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: float(span[1])}))
+        if re.match(r"\d\d?:", text):
+            text = f"{date.today()}T{'0' * (text[1] == ':')}{text}"
+        return timestamp(datetime.fromisoformat(text.upper()))
+    except (ValueError, OverflowError, OSError):
+        examples = "2h, 3d, 14:30, 2026-12-25 or 2026-12-25T14:30Z"
+        raise ValueError(f"{text!r} is not a time. Write it like {examples}.") from None
+
+
+def parse_point(text: str) -> int | str:
+    """A seq, or a time. A date alone means the end of that day."""
+    text = text.strip()
+    if re.fullmatch(r"[0-9]{1,18}", text):
+        return int(text)
+    return parse_time(f"{text}T23:59:59.999999" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text)
+
+
+since_option = click.option(
+    "--since", type=parse_time, metavar="TIME", help="Such as 2h, 3d, 14:30 or 2026-12-25."
+)
+until_option = click.option(
+    "--until", type=parse_point, metavar="SEQ|TIME", help="The last event or moment to include."
+)

@@ -61,7 +61,9 @@ def cancel_waiting(thread: Thread, command: CancelTask) -> ev.TaskFinished | Non
 def close_thread(thread: Thread, command: CloseThread) -> ev.ThreadClosed | None:
     if thread.status == "closed":
         return None
-    return ev.ThreadClosed(thread.thread_id, command.discard, call_id=command.call_id)
+    return ev.ThreadClosed(
+        thread.thread_id, thread.project_id, command.discard, call_id=command.call_id
+    )
 
 
 def skip_after_failure(task: Task, thread: Thread) -> ev.TaskFinished | None:

@@ -22,6 +22,10 @@ def _snake_case(name: str) -> str:
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=_snake_case):
     call_id: str | None = None  # the tool call that caused it
 
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
 
 # The log and the gateway
 
@@ -34,6 +38,21 @@ class TailMended(Event, frozen=True):
     """Start-up found a line that a crash had cut short, and kept its bytes in `files`."""
 
     files: tuple[str, ...]
+
+
+class LogRepaired(Event, frozen=True):
+    """`repair` moved damaged files to `kept_in`. If the log was among them, this chain is new, and
+    the `carried` events after this one are copies."""
+
+    reason: str
+    kept_in: str
+    carried: int = 0
+    unreadable: int = 0  # events known to be missing
+
+
+class BlobsPruned(Event, frozen=True):
+    before: str
+    digests: tuple[str, ...]
 
 
 class GatewayStarted(Event, frozen=True):
@@ -144,6 +163,7 @@ class TaskFinished(TaskEvent, frozen=True):
 
 class ThreadEvent(Event, frozen=True):
     thread_id: str
+    project_id: str
 
 
 class ThreadClosed(ThreadEvent, frozen=True):
@@ -153,10 +173,18 @@ class ThreadClosed(ThreadEvent, frozen=True):
 class UnknownEvent(Event, frozen=True):
     """Stands for a line whose type this version doesn't know. Never written."""
 
+    name: str
+
+    @property
+    def type(self) -> str:
+        return self.name
+
 
 KnownEvent = (
     LogCreated
     | TailMended
+    | LogRepaired
+    | BlobsPruned
     | GatewayStarted
     | GatewayStopped
     | ToolCalled
@@ -184,14 +212,11 @@ def decode(data: msgspec.Raw) -> Event:
     try:
         event: Event = _decode_known(data)
     except msgspec.ValidationError:
-        if msgspec.json.decode(data, type=_Typed).type in TYPES:
+        name = msgspec.json.decode(data, type=_Typed).type
+        if name in TYPES:
             raise
-        return UnknownEvent()
+        return UnknownEvent(name)
     return event
 
 
-def type_name(kind: type[Event]) -> str:
-    return str(kind.__struct_config__.tag)
-
-
-TYPES = frozenset(map(type_name, get_args(KnownEvent)))
+TYPES = tuple(str(kind.__struct_config__.tag) for kind in get_args(KnownEvent))

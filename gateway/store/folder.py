@@ -39,6 +39,7 @@ class StateFolder:
         root = root or platformdirs.user_state_path(NAME, appauthor=False) / "state"
         self.root = Path(os.path.realpath(root.expanduser()))
         self.events = self.root / "events"
+        self.repaired = self.root / "events.repaired"  # exists only while `repair` runs
         self.blobs = BlobStore(self.root / "blobs")
         self.index = self.root / "index.sqlite"
         self.spools = self.root / "spools"

@@ -1,10 +1,11 @@
 """The projections, in SQLite. Disposable: every row comes from the log, through `evolve`.
 
-Its position in the log is committed together with the rows, so start-up applies only the tail.
+Its newest `events` row is its position in the log, so start-up applies only the tail.
 """
 
 import sqlite3
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,17 @@ from eventlog import Entry, Position
 from gateway.domain import events as ev
 from gateway.domain.evolve import evolve, state_before
 from gateway.domain.states import Stamp, State, Task, Thread
+from gateway.domain.tags import tags_of
 from gateway.domain.values import Step, TaskKind
 
 # Raise this whenever the tables, the states or `evolve` change: the index is then rebuilt.
-VERSION = 1
+VERSION = 2
 
 _SCHEMA = f"""
 BEGIN;
-CREATE TABLE position (only INTEGER PRIMARY KEY, seq INT, hash TEXT, segment INT, offset INT);
+CREATE TABLE events (seq INTEGER PRIMARY KEY, hash TEXT, segment INT, offset INT, at TEXT);
+CREATE INDEX events_by_time ON events (at);
+CREATE TABLE tags (tag TEXT, seq INT, PRIMARY KEY (tag, seq)) WITHOUT ROWID;
 CREATE TABLE tasks (
     seq INTEGER PRIMARY KEY, task_id TEXT UNIQUE, thread_id TEXT, project_id TEXT,
     conversation TEXT, repeat_key TEXT, fingerprint TEXT, status TEXT, state BLOB
@@ -43,6 +47,8 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
+TABLES = ("events", "tags", "tasks", "threads", "steps")
+
 _encode = msgspec.json.Encoder().encode
 _decode_task = msgspec.json.Decoder(Task).decode
 _decode_thread = msgspec.json.Decoder(Thread).decode
@@ -50,6 +56,9 @@ _decode_thread = msgspec.json.Decoder(Thread).decode
 
 class StaleIndex(Exception):
     """Another version wrote this index."""
+
+
+UNUSABLE = (StaleIndex, sqlite3.DatabaseError, msgspec.DecodeError)  # what a bad index raises
 
 
 class Index:
@@ -75,6 +84,20 @@ class Index:
             raise
         return cls(database)
 
+    @classmethod
+    def look_at(cls, path: Path) -> "Index":
+        """Open it without creating or changing any file, which plain read-only mode would."""
+        is_live = path.with_name(f"{path.name}-wal").exists()
+        options = "mode=ro&readonly_shm=1" if is_live else "immutable=1"
+        database = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, check_same_thread=False)
+        try:
+            if database.execute("PRAGMA user_version").fetchone()[0] != VERSION:
+                raise StaleIndex
+        except BaseException:
+            database.close()
+            raise
+        return cls(database)
+
     @staticmethod
     def delete(path: Path) -> None:
         for suffix in ("-wal", "-shm", ""):
@@ -87,16 +110,22 @@ class Index:
 
     def project(self, batch: Iterable[tuple[Entry, ev.Event]]) -> list[State]:
         """Apply events in one transaction. Returns the state after each."""
-        states = []
+        states, places, tags = [], [], []
         with self._db:
             for entry, event in batch:
-                states.append(self._apply(entry, event))
-            if states:
-                self._db.execute(
-                    "REPLACE INTO position VALUES (1, ?, ?, ?, ?)",
-                    (entry.seq, entry.hash, entry.segment, entry.offset),
-                )
+                state = self._apply(entry, event)
+                states.append(state)
+                places.append((entry.seq, entry.hash[:16], entry.segment, entry.offset, entry.at))
+                request = state.task.request if state.task else None
+                tags += [(tag, entry.seq) for tag in tags_of(event, request)]
+            self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", places)
+            self._db.executemany("INSERT INTO tags VALUES (?, ?)", sorted(tags))
         return states
+
+    def project_all(self, events: Iterator[tuple[Entry, ev.Event]]) -> None:
+        """Apply any number of events, in flat memory."""
+        while self.project(islice(events, 5000)):
+            pass
 
     def _apply(self, entry: Entry, event: ev.Event) -> State:
         before = self.state_of(event)
@@ -138,8 +167,13 @@ class Index:
     # Reading
 
     def position(self) -> Position | None:
-        row = self._db.execute("SELECT seq, hash, segment, offset FROM position").fetchone()
+        query = "SELECT seq, hash, segment, offset FROM events ORDER BY seq DESC LIMIT 1"
+        row = self._db.execute(query).fetchone()
         return Position(*row) if row else None
+
+    def rows(self, query: str, *parameters: object) -> sqlite3.Cursor:
+        """For the audit's own queries."""
+        return self._db.execute(query, parameters)
 
     def state_of(self, event: ev.Event) -> State:
         return state_before(event, self.task, self.thread)

@@ -4,22 +4,21 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from itertools import islice
 from typing import Self, TypeVar
 
 import msgspec
 
 import eventlog
 from eventlog import Position
+from gateway import NAME
 from gateway.domain import events as ev
 from gateway.domain.states import State
+from gateway.errors import Fatal
 from gateway.store.folder import StateFolder
-from gateway.store.index import Index, StaleIndex
+from gateway.store.index import UNUSABLE, Index
 from gateway.store.log import Progress, ignore_progress, recorded
 
 T = TypeVar("T")
-
-_REBUILD_BATCH = 2000
 
 
 class Committed(msgspec.Struct, frozen=True):
@@ -41,6 +40,8 @@ class Store:
         self._index_lock = threading.Lock()
         self._index: Index | None = None
         folder.create()
+        if folder.repaired.exists() and not folder.events.exists():
+            raise Fatal(f"A repair was interrupted. Run `{NAME} repair` again to finish it.")
         with ExitStack() as stack:
             self._writer = stack.enter_context(eventlog.Writer(folder.events, segment_bytes))
             stack.callback(self._close_index)
@@ -79,7 +80,7 @@ class Store:
             try:
                 self._index = self._index or Index.open(self.folder.index)
                 return query(self._index)
-            except (StaleIndex, sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            except UNUSABLE as error:
                 if _is_disk_trouble(error):
                     raise
             self._close_index()
@@ -104,10 +105,8 @@ class Store:
 
 
 def catch_up(index: Index, folder: StateFolder, progress: Progress = ignore_progress) -> None:
-    """Apply the events that the index hasn't seen, in flat memory."""
-    tail = recorded(folder, index.position(), progress)
-    while index.project(islice(tail, _REBUILD_BATCH)):
-        pass
+    """Apply the events that the index hasn't seen."""
+    index.project_all(recorded(folder, index.position(), progress))
 
 
 def _is_disk_trouble(error: Exception) -> bool:

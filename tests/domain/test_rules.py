@@ -64,7 +64,9 @@ def test_a_skipped_task_does_not_stop_one_sent_after_the_failure():
 
 
 def test_a_closed_thread_takes_no_task_and_is_not_closed_twice():
-    _, thread = given(queued("a"), ev.TaskFinished("a", "succeeded"), ev.ThreadClosed("thread"))
+    _, thread = given(
+        queued("a"), ev.TaskFinished("a", "succeeded"), ev.ThreadClosed("thread", "shop")
+    )
     assert decide.close_thread(thread, CloseThread(False, "call")) is None
     with pytest.raises(Refusal, match="closed"):
         decide.queue_task(thread, QueueTask(queued("b")), closing=False)

@@ -1,0 +1,89 @@
+"""The state at any point, folded from the log alone; and the proof that the index agrees."""
+
+import tempfile
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import islice, takewhile, zip_longest
+from pathlib import Path
+
+from msgspec import Struct
+
+from gateway.audit.trail import is_past
+from gateway.domain.evolve import evolve, state_before
+from gateway.domain.states import Stamp, Task, Thread
+from gateway.store.folder import StateFolder
+from gateway.store.index import TABLES, UNUSABLE, Index, StaleIndex
+from gateway.store.log import Progress, Recorded, ignore_progress, recorded
+from gateway.store.views import TaskView, ThreadView, task_view, thread_view
+
+
+class Fold:
+    def __init__(self, events: Iterable[Recorded]) -> None:
+        self.seq = 0
+        self.tasks: dict[str, Task] = {}
+        self.threads: dict[str, Thread] = {}
+        for entry, event in events:
+            before = state_before(event, self.tasks.get, self.threads.get)
+            after = evolve(before, event, Stamp(entry.seq, entry.at, entry.hash))
+            if after.task:
+                self.tasks[after.task.task_id] = after.task
+            if after.thread:
+                self.threads[after.thread.thread_id] = after.thread
+            self.seq = entry.seq
+
+
+class Snapshot(Struct):
+    seq: int
+    tasks: list[TaskView]
+    threads: list[ThreadView]
+
+
+def replay(
+    folder: StateFolder, until: int | str | None, progress: Progress = ignore_progress
+) -> Snapshot:
+    """Newest first, like the tools."""
+    fold = Fold(
+        takewhile(lambda each: not is_past(each[0], until), recorded(folder, None, progress))
+    )
+    tasks = [task_view(task, folder.blobs) for task in reversed(fold.tasks.values())]
+    return Snapshot(
+        fold.seq, tasks, [thread_view(each) for each in reversed(fold.threads.values())]
+    )
+
+
+class Agreement(Struct):
+    ok: bool
+    seq: int | None  # how far the index goes; None if there is none to compare
+    differences: list[str] = []
+
+
+def check_index(folder: StateFolder, progress: Progress = ignore_progress) -> Agreement:
+    """Project the log afresh, as far as the index goes, and compare every row."""
+    if not folder.index.exists():
+        return Agreement(True, None)
+    try:
+        with (
+            closing(Index.look_at(folder.index)) as stored,
+            tempfile.TemporaryDirectory() as scratch,
+            closing(Index.open(Path(scratch, "index"))) as fresh,
+        ):
+            stored.rows("BEGIN")  # one moment of it, though the gateway goes on
+            position = stored.position()
+            seq = position.seq if position else 0
+            fresh.project_all(islice(recorded(folder, None, progress), seq))
+            differences = [
+                found for table in TABLES if (found := _difference(table, stored, fresh))
+            ]
+    except StaleIndex:
+        return Agreement(True, None)
+    except UNUSABLE as error:
+        return Agreement(False, None, [f"the index can't be read: {error}"])
+    return Agreement(not differences, seq, differences)
+
+
+def _difference(table: str, stored: Index, fresh: Index) -> str | None:
+    query = f"SELECT * FROM {table} ORDER BY 1, 2"
+    for found, expected in zip_longest(stored.rows(query), fresh.rows(query)):
+        if found != expected:
+            return f"the table {table} differs, first at the row {(expected or found)[:2]}"
+    return None

@@ -1,0 +1,116 @@
+"""Everything that the log knows about one task or thread, for `show` and the page."""
+
+from datetime import datetime
+
+from msgspec import Struct, structs
+
+from eventlog import BlobStore
+from gateway.audit.replay import Fold
+from gateway.audit.trail import Filter, Trail
+from gateway.domain import events as ev
+from gateway.domain.states import Task
+from gateway.domain.values import Output, Step, Text
+from gateway.errors import Fatal
+from gateway.store.log import Recorded
+from gateway.store.views import TaskView, ThreadView, task_view, thread_view
+
+ABSENT = "[The rest was pruned, or left out of this export.]"
+LONGEST_TEXT = 4 << 20  # bytes
+
+
+class Program(Struct):
+    purpose: str
+    argv: tuple[str, ...]
+    env: tuple[str, ...]
+
+
+class TaskStory(TaskView):
+    """Here `prompt` and `result` are whole."""
+
+    call_id: str | None
+    conversation: str | None
+    client: str | None
+    programs: list[Program]
+    steps: list[Step]
+    waited_s: float | None
+    ran_s: float | None
+    stdout: Output | None
+    stderr: Output | None
+
+
+class Story(Struct):
+    seq: int  # of the last event that it takes in
+    thread: ThreadView | None  # None in the story of a single task
+    tasks: list[TaskStory]  # oldest first
+
+
+def events_about(
+    trail: Trail, kind: str, id_: str, until: int | str | None = None
+) -> list[Recorded]:
+    return list(trail.select(Filter({kind: (id_,)}, until=until)))
+
+
+def tell(events: list[Recorded], blobs: BlobStore, kind: str) -> Story:
+    fold = Fold(events)
+    if not fold.tasks:
+        raise Fatal(f"At that point the {kind} did not exist yet.")
+    clients = {e.call_id: e.client for _, e in events if isinstance(e, ev.ToolCalled)}
+    own: dict[str, list[Recorded]] = {task_id: [] for task_id in fold.tasks}
+    for entry, event in events:
+        if isinstance(event, ev.TaskEvent) and event.task_id in own:
+            own[event.task_id].append((entry, event))
+    tasks = [
+        _task_story(task, own[task.task_id], clients.get(task.request.call_id), blobs)
+        for task in fold.tasks.values()
+    ]
+    threads = [thread_view(thread) for thread in fold.threads.values() if kind == "thread"]
+    return Story(fold.seq, threads[0] if threads else None, tasks)
+
+
+def read_text(blobs: BlobStore, text: Text, limit: int = LONGEST_TEXT) -> str:
+    """As much as there is, and if that isn't all, a last line that says why."""
+    if text.blob is None:
+        return text.opening
+    try:
+        data = blobs.get(text.blob, 0, limit + 1)
+    except FileNotFoundError:
+        return f"{text.opening}\n{ABSENT}".lstrip()
+    rest = f"\n[The rest is in blobs/{text.blob}.]" if len(data) > limit else ""
+    return data[:limit].decode(errors="replace") + rest
+
+
+def _task_story(
+    task: Task, events: list[Recorded], client: str | None, blobs: BlobStore
+) -> TaskStory:
+    request, outcome = task.request, task.outcome
+    programs, steps = [], []
+    for entry, event in events:
+        match event:
+            case ev.TaskStarted():
+                programs.append(Program(request.kind, event.argv, event.env))
+            case ev.ProgramAdded():
+                programs.append(Program(event.purpose, event.argv, event.env))
+            case ev.StepRecorded():
+                steps.append(Step(entry.at, event.kind, event.text))
+    view = task_view(task)
+    view.prompt = read_text(blobs, request.prompt)
+    view.result = read_text(blobs, outcome.result) if outcome and outcome.result else None
+    view.truncated, view.note = bool(outcome and outcome.result_is_tail), None
+    return TaskStory(
+        **structs.asdict(view),
+        call_id=request.call_id,
+        conversation=request.conversation,
+        client=client,
+        programs=programs,
+        steps=steps,
+        waited_s=_seconds(task.queued.at, task.started_at or task.finished_at),
+        ran_s=_seconds(task.started_at, task.finished_at),
+        stdout=outcome.stdout if outcome else None,
+        stderr=outcome.stderr if outcome else None,
+    )
+
+
+def _seconds(start: str | None, end: str | None) -> float | None:
+    if not (start and end):
+        return None
+    return round((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds(), 3)

@@ -1,0 +1,62 @@
+"""Tasks, tokens and cost, summed up."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.audit.trail import Filter, Trail
+from gateway.audit.wording import local_time
+from gateway.domain import events as ev
+from gateway.domain.values import Usage
+
+By = Literal["agent", "project", "day"]
+
+
+class Total(Struct):
+    key: str
+    tasks: int = 0
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0  # of the tasks whose cost is known
+    unknown_cost_tasks: int = 0
+
+    def add(self, usage: Usage) -> None:
+        self.tasks += 1
+        self.input_tokens += usage.input_tokens or 0
+        self.cached_input_tokens += usage.cached_input_tokens or 0
+        self.output_tokens += usage.output_tokens or 0
+        self.cost_usd = round(self.cost_usd + (usage.cost_usd or 0), 9)
+        self.unknown_cost_tasks += usage.cost_usd is None
+
+
+class Report(Struct):
+    by: By
+    rows: list[Total]
+    total: Total
+
+
+def usage(trail: Trail, by: By, since: str | None = None) -> Report:
+    rows: dict[str, Total] = {}
+    total = Total("total")
+    for request, at, used in _finished(trail):
+        if at >= (since or ""):
+            keys = {
+                "agent": request.agent,
+                "project": request.project_id,
+                "day": local_time(at)[:10],
+            }
+            key = keys[by] or ""
+            rows.setdefault(key, Total(key)).add(used)
+            total.add(used)
+    return Report(by, [rows[key] for key in sorted(rows)], total)
+
+
+def _finished(trail: Trail) -> Iterator[tuple[ev.TaskQueued, str, Usage]]:
+    requests: dict[str, ev.TaskQueued] = {}
+    for entry, event in trail.select(Filter({"type": ("task_queued", "task_finished")})):
+        if isinstance(event, ev.TaskQueued) and event.kind == "agent":
+            requests[event.task_id] = event
+        elif isinstance(event, ev.TaskFinished) and event.task_id in requests:
+            yield requests.pop(event.task_id), entry.at, event.usage

@@ -1,0 +1,116 @@
+"""Events and figures in words. The result may hold anyone's text: escape it where it is shown."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from gateway.domain import events as ev
+from gateway.domain.values import Usage
+from gateway.text import shorten
+
+Tone = Literal["good", "bad", "warning", "plain"]
+
+TONES: dict[str, Tone] = {
+    "ok": "plain",
+    "succeeded": "good",
+    "queued": "plain",
+    "running": "plain",
+    "cancelled": "warning",
+    "interrupted": "warning",
+}
+
+
+def local_time(at: str) -> str:
+    return datetime.fromisoformat(at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def usage_in_words(usage: Usage) -> str:
+    if not usage.tokens and usage.cost_usd is None:
+        return "unknown"
+    cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    read = f"{usage.input_tokens or 0:,} tokens in ({usage.cached_input_tokens or 0:,} cached)"
+    return f"{read}, {usage.output_tokens or 0:,} out, {cost}"
+
+
+def tone(event: ev.Event) -> Tone:
+    match event:
+        case ev.ToolCalled(outcome=word) | ev.TaskFinished(status=word):
+            return TONES.get(word, "bad")
+        case (
+            ev.LogRepaired()
+            | ev.TailMended()
+            | ev.RequestsRefused()
+            | ev.StepRecorded(kind="warning")
+        ):
+            return "warning"
+    return "plain"
+
+
+def summary(event: ev.Event) -> str:
+    """What happened, without the event's type or time."""
+    if isinstance(event, ev.TaskEvent):
+        return f"{event.task_id} {_of_task(event)}"
+    match event:
+        case ev.ToolCalled():
+            return _of_call(event)
+        case ev.GatewayStarted():
+            modes = ", read-only" * event.read_only + ", no auth" * (not event.auth)
+            return f"version {event.version} on port {event.port}{modes}; {_some(event.projects)}"
+        case ev.LogRepaired():
+            return f"{event.reason}; {event.carried} events carried over; kept in {event.kept_in}"
+        case ev.BlobsPruned():
+            return f"{len(event.digests)} blobs from before {event.before}"
+        case ev.UnknownEvent():
+            return "(from a newer version; see --json)"
+    return _fields(event)
+
+
+def _of_task(event: ev.TaskEvent) -> str:
+    match event:
+        case ev.TaskQueued(kind="check"):
+            return f"check {event.check_id} in {event.project_id}"
+        case ev.TaskQueued():
+            return f"{event.agent} in {event.project_id}: {_brief(event.prompt.opening)}"
+        case ev.TaskStarted() | ev.ProgramAdded():
+            return _brief(" ".join(event.argv))
+        case ev.ProcessSpawned():
+            return f"pid {event.pid}"
+        case ev.StepRecorded():
+            return f"{event.kind}: {_brief(event.text)}"
+        case ev.TaskFinished(error=error) if error:
+            return f"{event.status} ({error.code}): {_brief(error.message)}"
+        case ev.TaskFinished():
+            return event.status + (f": {_brief(event.result.opening)}" if event.result else "")
+    return _fields(event)
+
+
+def _of_call(call: ev.ToolCalled) -> str:
+    arguments = (
+        call.arguments if isinstance(call.arguments, dict) else {"arguments": call.arguments}
+    )
+    files = f"; disclosed {_some(call.files)}" if call.files else ""
+    who = f" [{call.conversation}]" if call.conversation else ""
+    ending = f"{call.outcome}, {call.duration_ms:.0f} ms{files}{who}"
+    return f"{call.tool}({_pairs(arguments)}) -> {ending}"
+
+
+def _fields(event: ev.Event) -> str:
+    fields = msgspec.to_builtins(event)
+    return _pairs({k: v for k, v in fields.items() if k not in ("type", "call_id", "task_id")})
+
+
+def _pairs(fields: dict[str, object]) -> str:
+    texts = {
+        k: v if isinstance(v, str) else msgspec.json.encode(v).decode() for k, v in fields.items()
+    }
+    return shorten(", ".join(f"{key}={_brief(text, 80)}" for key, text in texts.items()), 240)
+
+
+def _brief(text: str, limit: int = 120) -> str:
+    return shorten(" ".join(text.split()), limit)
+
+
+def _some(names: tuple[str, ...]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more

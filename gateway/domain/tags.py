@@ -1,0 +1,79 @@
+"""What each event is about. The index keeps these tags, and `log` filters by them."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from gateway.domain import events as ev
+from gateway.domain.values import Output, Text
+
+# From the most selective to the least, which is the order to look them up in.
+KINDS = ("task", "thread", "path", "conversation", "outcome", "tool", "project", "type")
+
+_WORD = re.compile(r"""[^\s"'`,;:=|&<>(){}]+""")
+_MOST_WORDS = 30
+
+
+def tag(kind: str, value: str) -> str:
+    if kind == "path":
+        value = posixpath.normpath(value.replace("\\", "/").casefold())
+    return f"{kind}:{value}"
+
+
+def tags_of(event: ev.Event, request: ev.TaskQueued | None) -> set[str]:
+    """`request` is that of the task which the event belongs to, if it belongs to one."""
+    return {tag(kind, value) for kind, value in _subjects(event, request) if value}
+
+
+def _subjects(event: ev.Event, request: ev.TaskQueued | None) -> Iterator[tuple[str, str | None]]:
+    yield "type", event.type
+    for source in (event, request):
+        yield "task", getattr(source, "task_id", None)
+        yield "thread", getattr(source, "thread_id", None)
+        yield "project", getattr(source, "project_id", None)
+        yield "conversation", getattr(source, "conversation", None)
+    match event:
+        case ev.ToolCalled():
+            yield from (("tool", event.tool), ("outcome", event.outcome))
+            asked = isinstance(event.arguments, dict) and event.arguments.get("relative_path")
+            yield "path", asked if isinstance(asked, str) else None
+            yield from (("path", path) for path in event.files)
+        case ev.StepRecorded():
+            yield from (("path", path) for path in (*event.paths, *_named_in(event, request)))
+        case ev.TaskFinished():
+            yield "outcome", event.status
+            yield "outcome", event.error.code if event.error else None
+        case ev.BlobsPruned():
+            yield from (("pruned", digest) for digest in event.digests)
+
+
+def _named_in(step: ev.StepRecorded, request: ev.TaskQueued | None) -> list[str]:
+    """The words of a step that may be paths: any in a command, else those with a dot or slash."""
+    text = step.text.replace("\\", "/")
+    if request:
+        text = text.replace(request.cwd.replace("\\", "/") + "/", "")
+    words = (word.rstrip(".!?") for word in _WORD.findall(text) if word[0] != "-")
+    return [w for w in words if step.kind == "command" or "." in w or "/" in w][:_MOST_WORDS]
+
+
+def blobs_of(event: ev.Event) -> set[str]:
+    """The blobs that an event refers to."""
+    values: list[object] = []
+    match event:
+        case ev.TaskQueued():
+            values = [event.prompt, event.raw_prompt]
+        case ev.TaskFinished():
+            values = [event.result, event.stdout, event.stderr]
+        case ev.ToolCalled(arguments=dict() as arguments):
+            references = [arguments, *arguments.values()]
+            values = [item.get("blob") for item in references if isinstance(item, dict)]
+    found: list[object] = []
+    for value in values:
+        match value:
+            case Text():
+                found.append(value.blob)
+            case Output():
+                found += [value.raw, value.masked]
+            case _:
+                found.append(value)
+    return {item for item in found if isinstance(item, str) and re.fullmatch("[0-9a-f]{64}", item)}
