@@ -1,9 +1,11 @@
 """Reading a log. Readers take no lock, never write, and ignore an unfinished last line."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
+from typing import BinaryIO
 
 from eventlog.errors import DamagedLog
 from eventlog.lines import GENESIS, Entry, Position, parse
@@ -68,15 +70,30 @@ def read_at(folder: Path, position: Position) -> Entry:
     raise DamagedLog(path, line, position.seq, "this event was in the log, and is cut or changed")
 
 
-def salvage(folder: Path) -> Iterator[Entry]:
-    """Yield, in file order, every line that matches its own hash, whatever is around it."""
-    for path in segments(folder):
-        offset = 0
-        with path.open("rb") as file:
-            for line in file:
-                with suppress(ValueError):
-                    yield parse(line.rstrip(b"\r\n") + b"\n", int(path.stem), offset)
-                offset += len(line)
+def salvage(folder: Path, only: Iterable[Position] | None = None) -> Iterator[Entry]:
+    """Yield, in file order, every line that matches its own hash, whatever is around it.
+
+    With `only`, yield just the entries that an earlier pass found there, in that order.
+    """
+    if only is None:
+        for path in segments(folder):
+            with path.open("rb") as file:
+                while file.peek(1):
+                    yield from _salvage_line(file, int(path.stem))
+        return
+    for segment, positions in groupby(only, lambda position: position.segment):
+        with segment_path(folder, segment).open("rb") as file:
+            for position in positions:
+                file.seek(position.offset)
+                yield from _salvage_line(file, segment)
+
+
+def _salvage_line(file: BinaryIO, segment: int) -> list[Entry]:
+    offset = file.tell()
+    try:
+        return [parse(file.readline().rstrip(b"\r\n") + b"\n", segment, offset)]
+    except ValueError:
+        return []
 
 
 def unfinished_tail(folder: Path) -> bytes:

@@ -18,6 +18,7 @@ _SECRET_NAME = re.compile(
     r"KEY(?![A-Z]{2})|TOKEN(?!I[SZ])|SECRET|PASS(?:W|PHRASE|\b|_)|_PWD|CREDENTIAL|AUTH(?!ORS?(?:\b|_))|DSN",
     re.IGNORECASE,
 )
+_PLAIN_ENDINGS = ("_FILE", "_PATH", "_SOCK", "_URL", "_URI", "_HOST", "_DOMAIN", "_PROVIDER")
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
 
 # Each pattern opens with a literal, which lets the regex engine skip ahead to it.
@@ -52,7 +53,7 @@ def secret_values(variables: Iterable[tuple[str, str]]) -> list[str]:
     """The values of secret-named variables, and the passwords inside URLs."""
     values = []
     for name, value in variables:
-        if _SECRET_NAME.search(name) and not name.upper().endswith(("_FILE", "_PATH", "_SOCK")):
+        if _SECRET_NAME.search(name) and not name.upper().endswith(_PLAIN_ENDINGS):
             values.append(value)
         values += _URL_PASSWORD.findall(value)
     return values

@@ -20,7 +20,6 @@ def encoding_of(data: bytes) -> str | None:
         max_bytes=len(data) or 1,  # a sample would miss a late accent
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         exclude_encodings=["utf-7", "hz"],  # source code can look like these
-        prefer_superset=True,
     )["encoding"]
 
 

@@ -9,12 +9,13 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from measure import projects
+from measure import history, projects
 from measure.figures import HEADER
 
 GROUPS = {
     "tools": projects.tools,
     "extremes": projects.extremes,
+    "history": history.history,
 }
 
 

@@ -30,8 +30,7 @@ async def recover(runtime: Runtime) -> list[Task]:
 
 async def _interrupt(runtime: Runtime, task: Task) -> None:
     if task.started_at:
-        pid, created = (task.process.pid, task.process.created) if task.process else (None, None)
-        await trio.to_thread.run_sync(end_leftovers, task.task_id, pid, created)
+        await trio.to_thread.run_sync(end_leftovers, task.task_id, task.process)
         await runtime.journal.keep(
             lambda: outputs.release_last_line(
                 runtime.folder, task.task_id, runtime.output_masker(task.request)

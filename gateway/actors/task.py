@@ -114,10 +114,5 @@ async def record_end(
 ) -> None:
     """Seal a started task's output, and commit its end."""
     folder, task_id = journal.folder, ending.task_id
-
-    def sealed() -> ev.TaskFinished:
-        stdout, stderr = (outputs.seal(folder, task_id, name) for name in outputs.STREAMS)
-        return conclude(replace(ending, stdout=stdout, stderr=stderr))
-
-    await journal.commit(await journal.keep(sealed))
+    await journal.commit(await journal.keep(lambda: conclude(outputs.sealed(folder, ending))))
     await journal.keep(lambda: outputs.discard_spools(folder, task_id))

@@ -19,7 +19,7 @@ class Total(Struct):
     input_tokens: int = 0
     cached_input_tokens: int = 0
     output_tokens: int = 0
-    cost_usd: float = 0  # of the tasks whose cost is known
+    cost_usd: float = 0.0  # of the tasks whose cost is known
     unknown_cost_tasks: int = 0
 
     def add(self, usage: Usage) -> None:

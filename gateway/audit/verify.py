@@ -13,8 +13,6 @@ from gateway.store.folder import StateFolder
 from gateway.store.index import UNUSABLE, Index
 from gateway.store.log import Progress, damage_at, ignore_progress, recorded
 
-_MOST_LISTED = 100
-
 
 class Problem(Struct):
     message: str
@@ -52,7 +50,7 @@ def verify(
         report.problems.append(Problem(damage.reason, str(damage.file), damage.line, damage.seq))
     for digest in folder.blobs:
         with suppress(FileNotFoundError):  # pruned meanwhile
-            if not folder.blobs.is_intact(digest) and len(report.problems) < _MOST_LISTED:
+            if not folder.blobs.is_intact(digest):
                 path = str(folder.blobs.path(digest))
                 report.problems.append(Problem("the blob does not match its name", path))
             report.blobs += 1

@@ -81,7 +81,7 @@ def _of_task(event: ev.TaskEvent) -> str:
         case ev.TaskFinished(error=error) if error:
             return f"{event.status} ({error.code}): {_brief(error.message)}"
         case ev.TaskFinished():
-            return event.status + (f": {_brief(event.result.opening)}" if event.result else "")
+            return f"{event.status} {_brief(event.result.opening) if event.result else ''}".strip()
     return _fields(event)
 
 

@@ -68,5 +68,5 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, DamagedLog):
         return f"The log is damaged: {error}.\nRun `{NAME} repair` to keep it and start a new one."
     if isinstance(error, LogLocked):
-        return "Another gateway is running on this state folder. Stop it, or use --state-dir."
+        return "Another gateway is running on this state folder. Stop it first, or use --state-dir."
     return str(error)

@@ -1,7 +1,7 @@
 """Printing. Data goes to stdout and messages to stderr; other people's text stays text."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import click
@@ -9,6 +9,8 @@ import msgspec
 
 from gateway.store.log import Progress, ignore_progress
 from gateway.text import printable, printable_json
+
+COLOURS = {"good": "green", "bad": "red", "warning": "yellow", "plain": None}
 
 
 def say(message: str, colour: str | None = None) -> None:
@@ -23,6 +25,26 @@ def show_json(value: object) -> None:
     """UTF-8 in a pipe or a file, whatever the code page."""
     text = printable_json(msgspec.json.format(msgspec.json.encode(value)).decode())
     click.echo(text if sys.stdout.isatty() else text.encode())
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    def cell(value: object) -> str:
+        return printable(format(value, {int: ",", float: ",.4f"}.get(type(value), "")))
+
+    cells = [header, *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = ["<" if isinstance(value, str) else ">" for value in (rows[0] if rows else header)]
+    for line in cells:
+        show(
+            "  ".join(
+                f"{t:{side}{width}}" for t, side, width in zip(line, sides, widths, strict=True)
+            ).rstrip()
+        )
+
+
+def confirm(yes: bool) -> None:
+    if not yes:
+        click.confirm("Go ahead?", err=True, abort=True)
 
 
 @contextmanager

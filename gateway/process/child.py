@@ -9,6 +9,7 @@ import psutil
 import trio
 from msgspec import Struct
 
+from gateway.domain.events import ProcessSpawned
 from gateway.process.environment import MARK_VARIABLE
 from gateway.process.programs import ProgramError
 from gateway.store.folder import find_process
@@ -73,9 +74,9 @@ async def running(
         raise failure
 
 
-def end_leftovers(task_id: str, pid: int | None, created: float | None) -> None:
+def end_leftovers(task_id: str, spawned: ProcessSpawned | None) -> None:
     """End what a task of a dead gateway left running. Blocks."""
-    root = find_process(pid, created) if pid and created else None
+    root = find_process(spawned.pid, spawned.created) if spawned else None
     Tree.left_behind(task_id, root).end(GRACE_S)
 
 

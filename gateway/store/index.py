@@ -88,7 +88,7 @@ class Index:
     def look_at(cls, path: Path) -> "Index":
         """Open it without creating or changing any file, which plain read-only mode would."""
         is_live = path.with_name(f"{path.name}-wal").exists()
-        options = "mode=ro&readonly_shm=1" if is_live else "immutable=1"
+        options = "mode=ro&readonly_shm=1" if is_live else "mode=ro&immutable=1"
         database = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, check_same_thread=False)
         try:
             if database.execute("PRAGMA user_version").fetchone()[0] != VERSION:

@@ -3,7 +3,10 @@
 import threading
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from eventlog import BlobStore
+from gateway.domain.events import TaskFinished
 from gateway.domain.values import Output, Text
 from gateway.masking import KEY_BYTES, Masker, StreamMasker
 from gateway.store.folder import StateFolder
@@ -60,7 +63,12 @@ class Capture:
         return masked
 
 
-def seal(folder: StateFolder, task_id: str, stream: str) -> Output | None:
+def sealed(folder: StateFolder, ending: TaskFinished) -> TaskFinished:
+    stdout, stderr = (_seal(folder, ending.task_id, stream) for stream in STREAMS)
+    return replace(ending, stdout=stdout, stderr=stderr)
+
+
+def _seal(folder: StateFolder, task_id: str, stream: str) -> Output | None:
     """Copy a stream's spools into the blob store. None if it stayed empty."""
     raw, masked = _spools(folder, task_id, stream)
     if not raw.exists():
@@ -84,6 +92,10 @@ def discard_spools(folder: StateFolder, task_id: str = "*") -> None:
     with _spool_lock:
         for path in folder.spools.glob(f"{task_id}.*"):
             path.unlink()
+
+
+def raw_spool(folder: StateFolder, task_id: str, stream: str) -> Path:
+    return _spools(folder, task_id, stream)[0]
 
 
 def read_spool(folder: StateFolder, task_id: str, stream: str, start: int, length: int) -> bytes:

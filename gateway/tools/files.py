@@ -13,6 +13,7 @@ from gateway.workspace import paths, search
 from gateway.workspace.git import git_problem
 from gateway.workspace.listing import Entry, Listing
 from gateway.workspace.reading import read_lines
+from gateway.workspace.repository import git_for_files
 
 MAX_ENTRIES = 500
 MAX_DEPTH = 64
@@ -53,7 +54,7 @@ async def list_files(call: Call, args: ListFiles) -> Entries:
     def work(place: Place) -> Entries:
         folder = place.policy.admit(args.relative_path)
         with ExitStack() as stack:
-            rules = None if git_problem() else stack.enter_context(place.git_for_files())
+            rules = None if git_problem() else stack.enter_context(git_for_files(place.policy.root))
             found = Listing(place.policy, rules).entries(folder, depth, globs)
             entries, more = page(islice(found, skip, None), MAX_ENTRIES)
         return Entries(entries, more, to_cursor("files", skip + len(entries)) if more else None)
@@ -73,6 +74,7 @@ class FileLines(Struct):
     start_line: int
     end_line: int
     total_lines: int
+    encoding: str
     truncated: bool
     note: str | None = None
 
@@ -104,6 +106,7 @@ async def read_file(call: Call, args: ReadFile) -> FileLines:
             args.start_line,
             part.end_line,
             part.total_lines,
+            part.encoding,
             part.cut,
             note if part.cut else None,
         )
@@ -148,15 +151,10 @@ async def search_code(call: Call, args: SearchCode) -> Matches:
 
     def work(place: Place) -> Matches:
         place.policy.admit("")
-        with place.git_for_files() as git, closing(search.hits(git, place.policy, query)) as hits:
-            found = search.matches(
-                place.policy, islice(hits, skip, skip + limit), query, call.runtime.masker
-            )
-            taken, more = page(found, limit)
-            more = more or next(hits, None) is not None
-        matches = [match for match in taken if match]
+        with closing(search.search(place.policy, query, call.runtime.masker)) as found:
+            matches, more = page(islice(found, skip, None), limit)
         call.files += [match.path for match in matches]
-        cursor = to_cursor("search", skip + len(taken)) if more else None
+        cursor = to_cursor("search", skip + len(matches)) if more else None
         return Matches(matches, more, cursor, None if matches else UNSEEN)
 
     return await in_place(call, args, work)

@@ -122,10 +122,14 @@ async def git_log(call: Call, args: GitLog) -> Log:
     def work(place: Place) -> Log:
         path, limit = place.policy.admit(args.relative_path), min(args.limit, MAX_COMMITS)
         ref = None if args.ref == "HEAD" else args.ref
-        found = history.log(place.repository(), ref, path, limit, call.runtime.masker)
+        found = history.log(place.repository(), ref, path, limit + 1, call.runtime.masker)
         commits, more = page(found, limit)
         return Log(
-            commits, more, "For older ones, pass the last commit as `ref`." if more else None
+            commits,
+            more,
+            "For older ones, put the last commit in place of the newer end of `ref`."
+            if more
+            else None,
         )
 
     return await in_place(call, args, work)

@@ -1,7 +1,6 @@
 """What the project tools share: where they look, and the threads that they block in."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -12,9 +11,8 @@ from gateway.domain.states import Thread
 from gateway.errors import Refusal
 from gateway.settings import Project
 from gateway.tools.kit import Arguments, Call, ProjectId
-from gateway.workspace.git import Git
 from gateway.workspace.policy import Policy
-from gateway.workspace.repository import Repository, find_repository, git_for_files
+from gateway.workspace.repository import Repository, find_repository
 
 T = TypeVar("T")
 
@@ -39,9 +37,6 @@ class Place(Struct, frozen=True):
         """History always comes from the project's own repository."""
         self.policy.admit("")
         return find_repository(self.project.path)
-
-    def git_for_files(self) -> AbstractContextManager[Git]:
-        return git_for_files(self.policy.root)
 
 
 async def in_place(call: Call, args: InProject, work: Callable[[Place], T]) -> T:

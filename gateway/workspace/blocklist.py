@@ -8,9 +8,9 @@ import unicodedata
 from functools import lru_cache
 
 _BLOCKED = {
-    "dotenv files": ".env .env.* .env-* .env_* .env~ *.env .envrc .flaskenv .dev.vars .dev.vars.*",
+    "dotenv files": ".env .env.* .env-* .env_* *.env .envrc .flaskenv .dev.vars .dev.vars.*",
     "keys and keystores": """
-        id_rsa* id_dsa* id_ecdsa* id_ed25519* ssh_host_*_key *.pem *.key *.p8 *.p12 *.pfx *.pkcs12
+        id_rsa id_dsa id_ecdsa id_ed25519 ssh_host_*_key *.pem *.key *.p8 *.p12 *.pfx *.pkcs12
         *.ppk *.jks *.jceks *.keystore *.kdbx *.keychain *.keychain-db *.keytab secring.*
     """,
     "credential folders": """
@@ -22,15 +22,18 @@ _BLOCKED = {
         pip.conf pip.ini .cargo/credentials .cargo/credentials.toml .gem/credentials
         .m2/settings.xml .m2/settings-security.xml nuget.config .bundle/config .pgpass pgpass.conf
         .my.cnf .htpasswd .bash_history .zsh_history
-        .dockercfg .s3cfg .boto .vault-token kubeconfig *.kubeconfig credentials.json auth.json
+        .dockercfg .s3cfg .boto .vault-token kubeconfig *.kubeconfig credentials.json
         application_default_credentials.json client_secret*.json service?account*.json
         serviceaccount*.json secrets.json secrets.yaml secrets.yml secrets.toml .secrets
     """,
     "Terraform state": "*.tfstate *.tfstate.* *.tfvars *.tfvars.json .terraformrc terraform.rc",
-    "agents' logins": ".credentials.json .claude.json .claude.json.* .gemini/oauth_creds.json",
+    "agents' logins": """
+        .codex*/auth.json codex/auth.json opencode/auth.json .composer/auth.json composer/auth.json
+        .credentials.json .claude.json .claude.json.* .gemini/oauth_creds.json
+    """,
     "browser profiles": """
         .mozilla mozilla/firefox firefox/profiles google/chrome .config/google-chrome*
-        microsoft/edge .config/microsoft-edge* bravesoftware
+        .config/microsoft-edge* bravesoftware
         .config/chromium cookies-journal cookies.sqlite* cookies.txt *.binarycookies
         logins.json key3.db key4.db
     """,
@@ -50,6 +53,10 @@ def _compile(patterns: list[str]) -> re.Pattern[str]:
 
 _PATTERNS = [*" ".join(_BLOCKED.values()).split(), *_WITH_SPACES]
 _BY_DEPTH = [_compile([p for p in _PATTERNS if p.count("/") == depth]) for depth in range(3)]
+_SSH_KEY = re.compile(r"id_(?:rsa|dsa|ecdsa|ed25519)[-_][^.]*")
+_BACKUP = re.compile(
+    r"^#|^\.(?=.*\.sw[op]$)|(?:[#~]|\.(?:bak|backup|old|orig|save|sw[op]|copy|\d)){1,4}$"
+)
 _IS_ORDINARY = _compile(_ORDINARY.split())
 
 
@@ -68,7 +75,17 @@ def is_listed(folded: str, *, is_file: bool = True) -> bool:
     folder, _, name = folded.rpartition("/")
     if folder and _is_listed_folder(folder):
         return True
-    if is_file and name == "cookies":  # Chromium's; a folder of that name is usually code
+    if (original := _BACKUP.sub("", name)) not in (name, ""):
+        return any(
+            _has_listed_name(f, is_file) for f in (folded, folded.removesuffix(name) + original)
+        )
+    return _has_listed_name(folded, is_file)
+
+
+def _has_listed_name(folded: str, is_file: bool) -> bool:
+    name = folded.rpartition("/")[2]
+    # Names that are ordinary for a folder of code, or for a translation further down.
+    if (is_file and name == "cookies") or folded == "auth.json" or _SSH_KEY.fullmatch(name):
         return True
     parts = folded.rsplit("/", 3)
     endings = ("/".join(parts[-depth:]) for depth in range(1, len(parts) + 1))

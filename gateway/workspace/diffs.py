@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -46,12 +47,10 @@ class Comparison(Struct, frozen=True):
         found: set[str] = set()
         with self.patch("--unified=300", only=change.names) as lines:
             text = ""
-            for line in lines:
-                text += line.decode("latin-1")
-                if len(text) > 16 * KEY_BYTES:
-                    found |= key_material(text)
-                    text = text[-KEY_BYTES:]
-        return found | key_material(text)
+            while batch := b"".join(islice(lines, 1000)):
+                text = text[-KEY_BYTES:] + batch.decode("latin-1")
+                found |= key_material(text)
+        return found
 
     def _command(self, *options: str, only: tuple[str, ...] = (".",)) -> tuple[str, ...]:
         return ("diff", *DIFF_FLAGS, "--relative", *options, *self.sides, "--", *only)

@@ -25,7 +25,7 @@ from gateway.process.programs import ProgramError, resolve
 TIMEOUT_S = 45
 
 DIFF_FLAGS = (
-    *("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", f"-O{os.devnull}"),
+    *("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames"),
     *("--ignore-submodules=dirty", "--submodule=short", "--src-prefix=a/", "--dst-prefix=b/"),
 )
 _SETTINGS = {
@@ -34,6 +34,7 @@ _SETTINGS = {
     "core.quotePath": "false",
     "core.splitIndex": "false",
     "diff.autoRefreshIndex": "false",
+    "diff.orderFile": os.devnull,
     "diff.suppressBlankEmpty": "false",
     "gc.auto": "0",
     "i18n.logOutputEncoding": "UTF-8",

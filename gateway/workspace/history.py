@@ -129,7 +129,8 @@ def blame(
     repository: Repository, path: str, content: bytes, first: int, texts: list[str]
 ) -> list[Blamed]:
     """Who last changed the lines from `first` on. Both `content` and `texts` came by the policy."""
-    options = ("--incremental", "--no-textconv", "--contents", "-", f"-L{first},+{len(texts)}")
+    options = ["--incremental", "--no-textconv", "--contents", "-", f"-L{first},+{len(texts)}"]
+    options.append("--no-ignore-revs-file")  # the config may name any file, and an error quotes it
     try:
         report = repository.git.run("blame", *options, "--", path, stdin=content)
     except GitFailed as failure:

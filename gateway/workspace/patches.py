@@ -7,7 +7,7 @@ from itertools import accumulate, groupby
 from msgspec import Struct
 
 from gateway.masking import Masker, StreamMasker, may_be_key_material
-from gateway.text import decode, encodable, fit, json_length
+from gateway.text import encodable, encoding_of, fit, json_length
 from gateway.workspace import paths
 
 MOST_FILES = 100  # named on one page
@@ -160,14 +160,17 @@ def _fitting(data: bytes, budget: int, *, may_split_line: bool) -> tuple[str, in
     if end < len(exact):
         end = exact.rfind("\n", 0, end) + 1 or (end if may_split_line else 0)
     used = exact[:end].encode(errors="surrogateescape")
-    header, hunk, body = used.partition(b"\n@@ ")
-    # A header's names are UTF-8 whatever the file's own encoding is.
-    text = (
-        paths.shown(header.decode(errors="surrogateescape"))
-        if used.startswith(b"diff --git ")
-        else decode(header)
+    return _decoded(used), len(used)
+
+
+def _decoded(patch: bytes) -> str:
+    """A patch holds names and two versions of a file, which need not share an encoding."""
+    lines = patch.split(b"\n")
+    foreign = {line for line in lines if line.decode(errors="ignore").encode() != line}
+    encoding = encoding_of(b"\n".join(line for line in lines if line in foreign)) or "utf-8"
+    return "\n".join(
+        line.decode(encoding if line in foreign else "utf-8", "replace") for line in lines
     )
-    return text + decode(hunk + body), len(used)
 
 
 def _quoted(name: str) -> bytes:

@@ -74,7 +74,7 @@ def matches(pattern: str, path: str) -> bool:
     """`*` stays within a name, and `**` crosses folders."""
     names = path.split("/")
     reached = {0}
-    for part in pattern.split("/"):
+    for part in pattern.replace("[^", "[!").split("/"):
         if part == "**":
             reached = set(range(min(reached), len(names) + 1))
         else:

@@ -28,6 +28,9 @@ class Policy:
         self._prefix = os.path.join(root, "")
         self._deny = _spec(project.deny)
         self._allow = _spec(project.allow)
+        self._allow_within = _spec(
+            p for p in project.allow if "/" in p.replace("\\", "/").rstrip("/")
+        )
         # Against the project too, since a copy mirrors it.
         bases = {fold(base.as_posix()).rstrip("/") + "/" for base in (root, project.path)}
         own = [fold(Path(os.path.realpath(path)).as_posix()) + "/" for path in protected]
@@ -43,7 +46,10 @@ class Policy:
         if "/.git/" in f"/{folded}/" or f"{folded}/".startswith(self._protected):
             return True
         if _matches(self._allow, folded):
-            return False
+            # A bare name makes no hole in a blocked folder; a pattern with a folder in it does.
+            folder = folded.rpartition("/")[0]
+            is_named = not folder or _matches(self._allow_within, folded)
+            return not is_named and self.blocks(folder, is_file=False)
         return is_listed(folded, is_file=is_file) or _matches(self._deny, folded)
 
     def admit(self, given: str | None, *, is_file: bool = False) -> str:

@@ -16,6 +16,7 @@ class Excerpt(Struct):
     content: str
     end_line: int
     total_lines: int
+    encoding: str
     cut: bool  # fewer lines than were asked for, or
     line_is_cut: bool  # only the start of the one line
 
@@ -47,10 +48,10 @@ def read_lines(
     content = fit(wanted, budget)
     ends = first + content.count("\n") - 1
     if ends == last or (content == wanted and reaches_end):
-        return Excerpt(content, last, total, False, False)
+        return Excerpt(content, last, total, encoding, False, False)
     if ends < first:
-        return Excerpt(content, first, total, True, True)
-    return Excerpt(content[: content.rindex("\n") + 1], ends, total, True, False)
+        return Excerpt(content, first, total, encoding, True, True)
+    return Excerpt(content[: content.rindex("\n") + 1], ends, total, encoding, True, False)
 
 
 def _window(stream: TextIOWrapper, first: int, length: int) -> tuple[str, str, int]:

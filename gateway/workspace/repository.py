@@ -137,3 +137,16 @@ def git_for_files(folder: Path) -> Iterator[Git]:
         except NoRepository:
             git = stack.enter_context(without_repository(folder))
         yield git
+
+
+_forced: dict[Path, tuple[list[object], list[str]]] = {}
+
+
+def tracked_but_ignored(git: Git) -> list[str]:
+    """Files that were added by force. Remembered, since a search shouldn't cost two runs of git."""
+    index = Path(git.variables["GIT_DIR"], "index")
+    signature = _signature([index, git.cwd / ".gitignore"])
+    if _forced.get(git.cwd, ([], []))[0] != signature:
+        with git.stream("ls-files", "--cached", "--ignored", "--exclude-standard", "-z") as output:
+            _forced[git.cwd] = signature, list(dict.fromkeys(output.fields()))
+    return _forced.get(git.cwd, ([], []))[1]

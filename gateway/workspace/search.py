@@ -3,19 +3,22 @@
 So nothing that git read is ever passed on, whatever it followed to get there.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from io import BufferedReader
 from itertools import groupby, islice
 
 from msgspec import Struct
 
 from gateway.errors import Refusal
-from gateway.masking import Masker, key_material, may_be_key_material
+from gateway.masking import KEY_BYTES, Masker, key_material
 from gateway.text import shorten
 from gateway.workspace import paths
 from gateway.workspace.git import Git, GitFailed, Output
 from gateway.workspace.policy import Policy
-from gateway.workspace.reading import SAMPLE_BYTES, encoding_of_file
+from gateway.workspace.reading import encoding_of_file
+from gateway.workspace.repository import git_for_files, tracked_but_ignored
 
 LINE_LENGTH = 300
 _LINE_BYTES = 1 << 20  # of a longer line, only this much is looked at
@@ -44,43 +47,62 @@ class Hit(Struct, frozen=True):
     column: int
 
 
-def hits(git: Git, policy: Policy, query: Query) -> Generator[Hit]:
-    """In path order. Closing the iterator ends git."""
+def search(policy: Policy, query: Query, masker: Masker) -> Generator[Match]:
+    """Closing the generator ends git."""
+    with git_for_files(policy.root) as git, closing(_hits(git, query)) as hits:
+        for path, in_file in groupby(hits, lambda hit: hit.path):
+            if not policy.blocks(path):
+                found = _in_file(policy, path, in_file, query, masker)
+                yield from islice(found, 1 if query.files_only else None)
+
+
+def _in_file(
+    policy: Policy, path: str, hits: Iterator[Hit], query: Query, masker: Masker
+) -> Iterator[Match]:
     try:
-        yield from _grep(git, policy, query, "-P" if query.regex else "-F")
+        file = policy.open(path)
+    except Refusal:
+        return
+    with file:
+        while batch := list(islice(hits, 100)):
+            yield from _matches(file, batch, query, masker)
+
+
+def _hits(git: Git, query: Query) -> Generator[Hit]:
+    globs = [pattern + below for pattern in query.globs for below in ("", "/**")]
+    # --no-index walks the folder itself: into nested repositories, and never through a link.
+    scope = ["--no-index", "--exclude-standard", "--", *(f":(glob){glob}" for glob in globs)]
+    yield from _grep(git.using(GIT_LITERAL_PATHSPECS="0"), query, scope)
+    forced = tracked_but_ignored(git)
+    forced = [path for path in forced if not globs or any(paths.matches(g, path) for g in globs)]
+    for start in range(0, len(forced), 100):
+        yield from _grep(
+            git, query, ["--no-recurse-submodules", "--", *forced[start : start + 100]]
+        )
+
+
+def _grep(git: Git, query: Query, scope: list[str], *, has_pcre: bool = True) -> Iterator[Hit]:
+    syntax = ("-P" if has_pcre else "-E") if query.regex else "-F"
+    options = [
+        "--no-textconv",
+        "--no-color",
+        "--no-full-name",
+        "-I",
+        "-z",
+        "-n",
+        "--column",
+        syntax,
+    ]
+    options += ["-i"] if query.ignore_case else []
+    # The query goes in on stdin, where nothing can take it for an option.
+    pattern = f"{'(*ANYCRLF)' if syntax == '-P' else ''}{query.text}\n".encode()
+    try:
+        with git.stream("grep", *options, "-f", "-", *scope, stdin=pattern, ok=(0, 1)) as output:
+            yield from _parse(output)
     except GitFailed as failure:
         if "USE_LIBPCRE" not in failure.stderr:
             raise _explained(failure, query) from None
-        yield from _grep(git, policy, query, "-E")  # this git was built without PCRE
-
-
-def matches(
-    policy: Policy, found: Iterable[Hit], query: Query, masker: Masker
-) -> Iterator[Match | None]:
-    """One for each hit; None where the policy refuses the file, or it has changed meanwhile."""
-    for path, group in groupby(found, lambda hit: hit.path):
-        in_file = list(group)
-        try:
-            with policy.open(path) as file:
-                yield from _read_matches(file, in_file, query.context_lines, masker)
-        except Refusal:
-            yield from [None] * len(in_file)
-
-
-def _grep(git: Git, policy: Policy, query: Query, syntax: str) -> Iterator[Hit]:
-    # --no-index walks the folder itself: into nested repositories, and never through a link.
-    arguments = ["grep", "--no-index", "--exclude-standard", "--no-textconv", "--no-color", "-I"]
-    arguments += ["-z", "-n", "--column", "--no-full-name", syntax, *["-i"] * query.ignore_case]
-    patterns = [f":(glob){pattern}{below}" for pattern in query.globs for below in ("", "/**")]
-    if patterns:
-        git = git.using(GIT_LITERAL_PATHSPECS="0")
-    # The query goes in on stdin, where nothing can take it for an option.
-    with git.stream(
-        *arguments, "-f", "-", "--", *patterns, stdin=query.text.encode() + b"\n", ok=(0, 1)
-    ) as output:
-        for path, in_file in groupby(_parse(output), lambda hit: hit.path):
-            if not policy.blocks(path):
-                yield from islice(in_file, 1 if query.files_only else None)
+        yield from _grep(git, query, scope, has_pcre=False)
 
 
 def _parse(output: Output) -> Iterator[Hit]:
@@ -105,39 +127,50 @@ def _explained(failure: GitFailed, query: Query) -> Refusal:
     )
 
 
-def _read_matches(
-    file: BufferedReader, found: list[Hit], around: int, masker: Masker
-) -> list[Match | None]:
-    wanted = {n for hit in found for n in range(hit.line - around, hit.line + around + 1)}
-    lines = _numbered(file, wanted)
+def _matches(
+    file: BufferedReader, hits: list[Hit], query: Query, masker: Masker
+) -> Iterator[Match]:
+    around = query.context_lines
+    wanted = {n for hit in hits for n in range(hit.line - around, hit.line + around + 1)}
+    lines, keys = _numbered(file, wanted)
     plain = all(map(bytes.isascii, lines.values()))
     encoding = "ascii" if plain else encoding_of_file(file) or "utf-8"
-    texts = {n: line.decode(encoding, "replace").rstrip("\r\n") for n, line in lines.items()}
-    if any(map(may_be_key_material, texts.values())):
-        file.seek(0)
-        masker = masker.also(key_material(file.read(SAMPLE_BYTES).decode("latin-1")))
-    masked = dict(zip(texts, masker.mask("\n".join(texts.values())).split("\n"), strict=True))
+    texts = {n: line.decode(encoding, "replace").rstrip("\r") for n, line in lines.items()}
+    whole = (masker.also(keys) if keys else masker).mask("\n".join(texts.values()))
+    masked = dict(zip(texts, whole.split("\n"), strict=False))
 
     def near(first: int, last: int) -> list[str]:
         return [shorten(masked[n], LINE_LENGTH) for n in range(first, last + 1) if n in masked]
 
-    def match(hit: Hit) -> Match:
-        text = masked[hit.line]
+    for hit in hits:
+        text = masked.get(hit.line)
+        if text is None or (text != texts[hit.line] and not _shows_match(text, query)):
+            continue
         start = len(lines[hit.line][: hit.column].decode(encoding, "ignore")) - LINE_LENGTH // 3
         if len(text) > LINE_LENGTH and start > 0:
             text = "…" + text[min(start, len(text) - LINE_LENGTH + 1) :]
         before, after = near(hit.line - around, hit.line - 1), near(hit.line + 1, hit.line + around)
-        return Match(paths.shown(hit.path), hit.line, shorten(text, LINE_LENGTH), before, after)
-
-    return [match(hit) if hit.line in lines else None for hit in found]
+        yield Match(paths.shown(hit.path), hit.line, shorten(text, LINE_LENGTH), before, after)
 
 
-def _numbered(file: BufferedReader, wanted: set[int]) -> dict[int, bytes]:
-    """Those lines of a file, in order and in bounded memory."""
+def _shows_match(masked: str, query: Query) -> bool:
+    """A hit that depends on masked text would let a caller guess it, a character at a time."""
+    if query.regex and re.escape(query.text) != query.text:
+        return False
+    return query.text.lower() in masked.lower() if query.ignore_case else query.text in masked
+
+
+def _numbered(file: BufferedReader, wanted: set[int]) -> tuple[dict[int, bytes], set[str]]:
+    """Those lines of a file, in order, and the private keys met on the way. In bounded memory."""
     found: dict[int, bytes] = {}
-    first, begun = 1, b""
-    while first <= max(wanted) and (chunk := file.read1(1 << 18)):
-        *lines, begun = (begun + chunk).split(b"\n", max(wanted) - first + 1)
+    keys: set[str] = set()
+    first, last, begun, recent = 1, max(wanted), b"", b""
+    file.seek(0)
+    while first <= last and (chunk := file.read(1 << 18)):
+        recent = recent[-KEY_BYTES:] + chunk
+        if b"PRIVATE KEY" in recent:
+            keys |= key_material((recent + file.peek()).decode("latin-1"))
+        *lines, begun = (begun + chunk).split(b"\n", last - first + 1)
         found |= {n: lines[n - first] for n in sorted(wanted) if 0 <= n - first < len(lines)}
         first, begun = first + len(lines), begun[:_LINE_BYTES]
-    return found | ({first: begun} if begun and first in wanted else {})
+    return found | ({first: begun} if begun and first in wanted else {}), keys

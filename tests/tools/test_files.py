@@ -169,3 +169,19 @@ async def test_odd_names_work_in_every_tool(repo, local, name):
     )
     assert len((await local.look("git_log", relative_path=path))["commits"]) == 1
     assert len((await local.look("git_blame", relative_path=path))["lines"]) == 2
+
+
+async def test_an_accent_after_the_sample_is_taken_for_utf8(site, local, monkeypatch):
+    monkeypatch.setattr(reading, "SAMPLE_BYTES", 100)
+    write(site.project, {"log": "plain\n" * 50 + "José ✓\n"})
+    assert (await local.look("read_file", relative_path="log", start_line=51))[
+        "content"
+    ] == "José ✓\n"
+
+
+@needs_git
+async def test_search_sees_a_tracked_file_in_an_ignored_folder(repo, local):
+    repo.commit({".gitignore": "build/\n", "build/rules.py": "int a;\r\n"})
+    repo.write({"build/out.py": "int a;\n"})
+    assert await found(local, "a;$", regex=True, glob="*.py") == [("build/rules.py", 1)]
+    assert await listed(local, glob="*.py") == ["build/rules.py"]

@@ -165,3 +165,10 @@ async def test_git_runs_nothing_that_the_repository_names_and_changes_nothing(
     assert contents(site.project, times=True) == before
     repo.git("status", check=False)
     assert (site.root / "sprung").exists()
+
+
+async def test_converting_a_file_to_utf8_shows_both_sides_right(repo, local):
+    repo.commit({"a.txt": "Le café était très bon.\n".encode("latin-1")})
+    repo.commit({"a.txt": "Le café était très bon.\n"})
+    assert (await local.look("git_show", commit="HEAD"))["diff"].count("café était très") == 2
+    assert (await local.look("git_log", limit=1))["truncated"] is True

@@ -19,6 +19,14 @@ BLOCKED = [
     *(".npmrc", ".git-credentials", "infra/terraform.tfstate", ".codex/auth.json"),
     *(".claude/.credentials.json", "Chrome/User Data/Default/Cookies", "p/cookies.sqlite"),
     *("node_modules/m/index.js", "exports/customers.csv", "é dir/.env.production"),
+    *(
+        "server.pem.bak",
+        "#.env#",
+        "..env.swp",
+        "credentials.json~",
+        ".ssh.old/config",
+        "id_rsa_work",
+    ),
 ]
 
 
@@ -205,6 +213,20 @@ async def test_no_part_of_a_private_key_leaves_an_ordinary_file(repo, local):
     assert not [line for line in (*lines, lines[5][::-1]) if line[2:10] in text]
     assert "error" not in text
     assert "outro, changed" in text
+
+
+async def test_search_neither_shows_nor_confirms_a_key_deep_in_a_file(site, local):
+    write(site.project, {"dump": "filler\n" * 700_000 + KEY})
+    for query in (BODY[:6], "^[A-Za-z0-9+/]{76}$"):
+        assert (await local.look("search_code", query=query, regex=True))["matches"] == []
+    [match] = (await local.look("search_code", query="-----END", context_lines=2))["matches"]
+    assert match["before"] == ["[masked]"] * 2
+
+
+async def test_blame_reads_no_file_that_the_repositorys_config_names(repo, local):
+    repo.commit({"a.txt": "a\n", ".env": MARKER})
+    repo.git("config", "blame.ignoreRevsFile", ".env")
+    assert len((await local.look("git_blame", relative_path="a.txt"))["lines"]) == 1
 
 
 @needs_links

@@ -84,6 +84,9 @@ def test_paths_that_are_not_relative_are_denied(path):
         "web_data/a.csv",
         "id_rsa.pub",
         "Dockerfile",
+        "locales/en/auth.json",
+        "id_rsa_test.go",
+        "notes.txt.bak",
     ],
 )
 def test_ordinary_files_stay_readable(path):
@@ -104,6 +107,7 @@ def test_a_project_denies_and_allows_but_never_git_or_the_gateways_own():
         ".git/config",
         "var/State/token",
         "gw.yaml",
+        "node_modules/.env.test",
     ):
         assert rules.blocks(path), path
     for path in (".env.test", "sub/.env.test", "var/statement", "src/exports.py"):

@@ -1,0 +1,28 @@
+"""`prune`: free the space of old blobs."""
+
+import click
+
+from gateway.cli.options import Places, parse_time, with_places, yes_flag
+from gateway.cli.terminal import confirm, progress_bar, say
+from gateway.store.prune import prunable, prune
+from gateway.store.store import Store
+
+
+@click.command()
+@click.option("--before", type=parse_time, required=True, metavar="DATE", help="Also 30d.")
+@yes_flag
+@with_places
+def command(places: Places, before: str, yes: bool) -> None:
+    """Delete old blobs that no open thread needs. Events stay. Stop the gateway first."""
+    with Store(places.with_log()) as store:
+        with progress_bar("Reading") as progress:
+            sizes = prunable(store, before, progress)
+        if not sizes:
+            return say(
+                "Nothing to prune. The blobs of open threads are kept; close_thread frees them."
+            )
+        what = f"{len(sizes):,} blobs ({sum(sizes.values()) / 1e6:,.1f} MB)"
+        say(f"This deletes {what} from before {before}: outputs, long prompts and patches.")
+        confirm(yes)
+        prune(store, before, list(sizes))
+    return say(f"Pruned {what}.")

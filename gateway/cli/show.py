@@ -1,0 +1,100 @@
+"""`show`: one task or thread, as a story."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from gateway.audit import story, wording
+from gateway.audit.trail import Trail
+from gateway.cli.options import Places, json_flag, until_option, with_places
+from gateway.cli.terminal import COLOURS, say, show, show_json
+from gateway.store import outputs
+from gateway.store.folder import StateFolder
+from gateway.text import printable
+
+
+@click.command()
+@click.argument("prefix", metavar="TASK_OR_THREAD_ID")
+@until_option
+@click.option("--raw", is_flag=True, help="Only the exact, unmasked stdout and stderr.")
+@json_flag
+@with_places
+def command(places: Places, prefix: str, until: int | str | None, raw: bool, as_json: bool) -> None:
+    """Tell the whole story of a task or thread. A unique prefix of its id is enough."""
+    if raw and as_json:
+        raise click.UsageError("--raw and --json exclude each other.")
+    folder = places.with_log()
+    with Trail(folder) as trail:
+        kind, id_ = trail.resolve(prefix)
+        told = story.tell(story.events_about(trail, kind, id_, until), folder.blobs, kind)
+    if as_json:
+        return show_json(told)
+    if raw:
+        sys.exit(0 if all([_print_raw(folder, task) for task in told.tasks]) else 1)  # noqa: C419
+    if thread := told.thread:
+        show(f"Thread {thread.thread_id}: {thread.status}, {thread.task_count} tasks", "cyan")
+        _field("Session", thread.provider_session_id)
+        _field("Usage", wording.usage_in_words(thread.usage))
+        show()
+    for task in told.tasks:
+        _print_task(task)
+    return None
+
+
+def _print_task(task: story.TaskStory) -> None:
+    show(f"Task {task.task_id}: {task.status}", COLOURS[wording.TONES.get(task.status, "bad")])
+    who = [task.client or "an unnamed client", task.conversation, task.call_id]
+    _field("Asked", f"{wording.local_time(task.created_at)} by {', '.join(filter(None, who))}")
+    _field("Work", f"{task.agent or f'check {task.check_id}'} in {task.project_id} ({task.cwd})")
+    _field("Thread", task.thread_id)
+    _field("Prompt", task.prompt)
+    for program in task.programs:
+        _field("Ran", json.dumps(program.argv, ensure_ascii=False))
+        _field("Variables", " ".join(program.env))
+    for step in task.steps:
+        _field(wording.local_time(step.at)[11:], f"{step.kind}: {step.text}")
+    _field("Result", task.result)
+    _field("Error", f"{task.error.code}: {task.error.message}" if task.error else None)
+    _field("Exit code", None if task.exit_code is None else str(task.exit_code))
+    _field("Usage", wording.usage_in_words(task.usage) if task.finished_at else None)
+    spans = {"waited": task.waited_s, "ran": task.ran_s}
+    _field("Time", ", ".join(f"{what} {s:.1f} s" for what, s in spans.items() if s is not None))
+    _field("Receipt", task.receipt)
+    show()
+
+
+def _field(label: str, text: str | None) -> None:
+    """Further lines are marked, so that nobody's text can pass for a field."""
+    for number, line in enumerate(text.rstrip("\n").split("\n") if text else ()):
+        margin = f"{'|':>10}" if number else f"{label:<10}"
+        click.echo(f"  {click.style(margin, dim=True)} {printable(line.removesuffix(chr(13)))}")
+
+
+def _print_raw(folder: StateFolder, task: story.TaskStory) -> bool:
+    """Exact in a pipe or a file. On a terminal, control characters are made visible."""
+    for path, stream in zip(_raw_files(folder, task), (sys.stdout, sys.stderr), strict=True):
+        if path is None:
+            continue
+        try:
+            with path.open("rb") as file:
+                for line in iter(lambda: file.readline(1 << 20), b""):
+                    if stream.isatty():
+                        stream.write(
+                            printable(line.rstrip(b"\r\n").decode(errors="replace")) + "\n"
+                        )
+                    else:
+                        stream.buffer.write(line)
+        except FileNotFoundError:
+            say(f"The output of {task.task_id} was pruned, or left out of this export.")
+            return False
+        stream.flush()
+    return True
+
+
+def _raw_files(folder: StateFolder, task: story.TaskStory) -> Iterator[Path | None]:
+    for name, output in zip(outputs.STREAMS, (task.stdout, task.stderr), strict=True):
+        spool = outputs.raw_spool(folder, task.task_id, name)
+        yield folder.blobs.path(output.raw) if output else spool if spool.exists() else None

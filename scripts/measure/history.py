@@ -1,0 +1,155 @@
+"""How the gateway and the audit commands bear a long log."""
+
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+import eventlog
+from gateway.domain import events as ev
+from gateway.domain.values import Text, Usage
+from measure import rig
+from measure.figures import Figure, interleaved
+
+MILLION = 1_000_000
+_COMMAND = "from gateway.cli import main; main()"
+_REBUILD = (
+    "import pathlib; from gateway.store.store import StateFolder, Store;"
+    "Store(StateFolder(pathlib.Path('state'))).close()"
+)
+# Linux only. The peak that `resource` gives would include this process's, from before the exec.
+_PRINT_PEAK = (
+    "import atexit, sys; atexit.register(lambda: sys.stderr.write("
+    "open('/proc/self/status').read().split('VmHWM:')[1].split()[0]));"
+)
+
+
+def events() -> Iterator[ev.Event]:
+    """Endless and always the same: a task of 5 events, then 45 calls."""
+    chance = random.Random(0)
+    yield ev.LogCreated(ev.FORMAT)
+    while True:
+        task_id, thread_id = (
+            f"{kind}_{chance.getrandbits(64):016x}" for kind in ("task", "thread")
+        )
+        prompt = Text("Explain how the parser handles dates, and name the files involved.")
+        yield ev.TaskQueued(
+            task_id,
+            "agent",
+            "plain",
+            "/plain",
+            "/plain",
+            prompt,
+            task_id,
+            thread_id,
+            "echo",
+            "text",
+        )
+        yield ev.TaskStarted(task_id, ("echo",), ("HOME", "PATH"))
+        yield ev.StepRecorded(task_id, "command", "grep -rn parse_date src")
+        yield ev.StepRecorded(task_id, "message", "It is in src/dates.py.")
+        yield ev.TaskFinished(task_id, "succeeded", result=prompt, usage=Usage(900, 0, 90))
+        for _ in range(45):
+            path = f"src/module{chance.randrange(2000)}.py"
+            yield ev.ToolCalled(
+                call_id=f"call_{chance.getrandbits(64):016x}",
+                tool="read_file",
+                arguments={"project_id": "plain", "relative_path": path},
+                outcome="ok",
+                conversation=f"cgpt-{task_id[5:]}",
+                client="openai-mcp",
+                duration_ms=1.5,
+                result_size=4000,
+                result_sha256=f"{chance.getrandbits(256):064x}",
+                files=(path,),
+                project_id="plain",
+            )
+
+
+def write_log(folder: Path, count: int) -> Path:
+    stream = islice(events(), count + 1)
+    with eventlog.Writer(folder / "state" / "events") as log:
+        while log.append(list(islice(stream, 5000))):
+            pass
+    return folder
+
+
+def run_with_peak(folder: Path, code: str, *arguments: str) -> tuple[float, float]:
+    """Seconds and peak megabytes."""
+    began = time.perf_counter()
+    argv = [sys.executable, "-c", _PRINT_PEAK + code, *arguments, "--state-dir", "state"]
+    env = rig.environment(folder)
+    done = subprocess.run(argv, cwd=folder, env=env, stdout=DEVNULL, stderr=PIPE, check=True)
+    return time.perf_counter() - began, int(done.stderr) / 1000
+
+
+def history(folder: Path) -> Iterator[Figure]:
+    small, medium, large = (
+        write_log(folder / f"log{n}", n) for n in (1000, MILLION // 10, MILLION)
+    )
+    _, (base_s, base_mb), (seconds, mb) = (
+        run_with_peak(f, _REBUILD) for f in (small, medium, large)
+    )
+    yield Figure("Index rebuild, a million events", seconds, base_s, "s", "100,000", 12)
+    yield Figure("Its peak memory", mb, base_mb, "MB", "100,000", 1.2)
+    yield from _audit(small, large)
+    yield from _serving(folder / "empty", large)
+
+
+def _audit(small: Path, large: Path) -> Iterator[Figure]:
+    first = next(event for event in events() if isinstance(event, ev.TaskQueued))
+    commands = {
+        "show": ["show", first.task_id[:14]],
+        "log --conversation --tool": [
+            "log",
+            "--conversation",
+            f"cgpt-{first.task_id[5:]}",
+            "--tool",
+            "read_file",
+        ],
+        "log --outcome denied --since": ["log", "--outcome", "denied", "--since", "2h"],
+    }
+    for name, words in commands.items():
+        jobs = {
+            each.name: partial(rig.run, rig.command(each, *words), each) for each in (small, large)
+        }
+        ms = interleaved(10, **jobs)
+        yield Figure(
+            f"`{name}`, a million events", ms[large.name], ms[small.name], "ms", "1,000", 2
+        )
+    for name in ("log", "verify"):
+        base, peak = (run_with_peak(each, _COMMAND, name)[1] for each in (small, large))
+        yield Figure(f"Peak memory of `{name}`, a million events", peak, base, "MB", "1,000", 1.2)
+
+
+def _serving(empty: Path, large: Path) -> Iterator[Figure]:
+    def start(folder: Path) -> None:
+        with rig.gateway(folder) as server:
+            server.process.kill()
+
+    ms = interleaved(7, empty=partial(start, empty), large=partial(start, large))
+    yield Figure("Start-up, a million events", ms["large"], ms["empty"], "ms", "an empty log", 1.2)
+    with rig.gateway(empty) as new, rig.gateway(large) as old:
+        # The same twenty tasks in both, so that both give answers of one size.
+        ids = [
+            [server.client.do(str(n))["task_id"] for n in range(20)][-1] for server in (new, old)
+        ]
+        for tool in ("get_task", "list_threads"):
+            jobs = {
+                name: partial(
+                    server.client.call, tool, **({"task_id": id_} if tool == "get_task" else {})
+                )
+                for name, server, id_ in zip(("new", "old"), (new, old), ids, strict=True)
+            }
+            ms = interleaved(500, **jobs)
+            yield Figure(
+                f"`{tool}`, a million events", ms["old"], ms["new"], "ms", "a new log", 1.2
+            )
+        yield Figure(
+            "Memory, a million events", old.memory_mb(), new.memory_mb(), "MB", "a new log", 1.2
+        )

@@ -1,0 +1,168 @@
+"""Every kind of damage fails `verify`, and `repair` then lets the gateway start."""
+
+import json
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+import eventlog
+from gateway.audit.verify import verify
+from gateway.cli import cli
+from gateway.domain import events as ev
+from gateway.store import repair
+from gateway.store.folder import StateFolder
+from gateway.store.store import Store
+from tests.support.events import queued, started
+from tests.support.repo import contents
+from tests.support.site import eventually, is_alive
+
+
+@pytest.fixture
+def folder(site):
+    """Six events in two segments."""
+    folder = StateFolder(site.state)
+    with Store(folder, segment_bytes=900) as store:
+        for event in (
+            queued("a"),
+            started("a"),
+            ev.TaskFinished("a", "succeeded"),
+            queued("b"),
+            started("b"),
+        ):
+            store.commit([event])
+    assert len(eventlog.segments(folder.events)) == 2
+    return folder
+
+
+def run(folder, *arguments, **options):
+    return CliRunner().invoke(cli, [*arguments, "--state-dir", str(folder.root)], **options)
+
+
+def assert_repairable(folder, *receipt):
+    damaged = contents(folder.events)
+    assert run(folder, "verify", *receipt).exit_code == 1
+    assert run(folder, "repair", "--yes", *receipt).exit_code == 0
+    with Store(folder) as store:
+        assert store.read(lambda index: index.unfinished()) == []
+    report = verify(folder)
+    assert report.ok
+    assert contents(folder.root / report.repairs[0].kept_in / "events") == damaged
+
+
+def each_copy(folder, tmp_path, changes):
+    """A copy without the index for each change to one segment."""
+    for number, (path, data) in enumerate(changes):
+        copy = StateFolder(tmp_path / f"copy{number}")
+        shutil.copytree(folder.events, copy.events)
+        (copy.events / path.name).write_bytes(data)
+        yield copy
+
+
+def flips(folder, step):
+    for path in eventlog.segments(folder.events):
+        data = path.read_bytes()
+        for place in range(len(data) - 1, -1, -step):
+            yield path, data[:place] + bytes([data[place] ^ 0x20]) + data[place + 1 :]
+
+
+def test_flipping_any_byte_fails(folder):
+    folder.index.unlink()
+    good = contents(folder.events)
+    for path, data in flips(folder, 1):
+        path.write_bytes(data)
+        assert not verify(folder).ok
+        path.write_bytes(good[path.name][0])
+
+
+def test_a_flipped_byte_can_be_repaired(folder, tmp_path):
+    for copy in each_copy(folder, tmp_path, flips(folder, 53)):
+        assert_repairable(copy)
+
+
+def test_removing_swapping_or_repeating_any_line_fails_and_can_be_repaired(folder, tmp_path):
+    receipt = ("--receipt", verify(folder).head)
+
+    def changes():
+        for path in eventlog.segments(folder.events):
+            lines = path.read_bytes().splitlines(keepends=True)
+            for n in range(len(lines)):
+                yield path, b"".join(lines[:n] + lines[n + 1 :])
+                yield path, b"".join(lines[: n + 1] + lines[n:])
+                if n:
+                    yield path, b"".join([*lines[: n - 1], lines[n], lines[n - 1], *lines[n + 1 :]])
+
+    unnoticed = 0
+    for copy in each_copy(folder, tmp_path, changes()):
+        unnoticed += verify(copy).ok
+        assert_repairable(copy, *receipt)
+    assert unnoticed == 1  # the last line's removal, which only the receipt shows
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_a_missing_segment_fails_and_can_be_repaired(folder, number):
+    eventlog.segments(folder.events)[number].unlink()
+    assert_repairable(folder)
+
+
+def test_only_a_receipt_shows_a_rewritten_chain(folder, tmp_path):
+    forged = StateFolder(tmp_path / "forged")
+    with eventlog.Writer(forged.events) as log:
+        log.append([entry.event for entry in eventlog.read(folder.events)] + [{"type": "new"}])
+    assert verify(forged).ok
+    result = run(forged, "verify", "--receipt", verify(folder).head, "--json")
+    assert "rewritten" in json.loads(result.stdout)["problems"][0]["message"]
+
+
+def test_verify_names_the_file_line_and_seq(folder):
+    path = eventlog.segments(folder.events)[0]
+    path.write_bytes(path.read_bytes().replace(b"task_started", b"task_stopped"))
+    assert (
+        f"{path}, line 3, seq 3: the line does not match its hash" in run(folder, "verify").stdout
+    )
+
+
+def test_an_absent_blob_passes_and_a_corrupt_one_is_set_aside(golden):
+    folder = StateFolder(golden.state)
+    absent, corrupt, *_ = sorted(folder.blobs.folder.iterdir())
+    absent.unlink()
+    report = verify(folder)
+    assert (report.ok, report.absent_blobs > 0) == (True, True)
+    corrupt.write_bytes(b"other")
+    assert run(folder, "verify").exit_code == 1
+    assert run(folder, "repair", "--yes").exit_code == 0
+    assert "REPAIRED" in run(folder, "verify", "--receipt", report.head).stdout
+    assert verify(folder).ok
+
+
+def test_repair_asks_first_and_leaves_a_good_log_alone(folder):
+    assert "nothing to repair" in run(folder, "repair").stderr
+    eventlog.segments(folder.events)[0].unlink()
+    before = contents(folder.events)
+    assert run(folder, "repair", input="n\n").exit_code == 1
+    assert contents(folder.events) == before
+
+
+def test_a_repair_that_dies_halfway_is_finished_by_the_next(site, folder, monkeypatch):
+    eventlog.segments(folder.events)[1].unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(repair, "finish_swap", lambda *_: 1 / 0)
+        assert run(folder, "repair", "--yes").exit_code == 1
+    site.write_config()
+    assert "repair" in site.run("serve", "--port", "0").stderr
+    assert run(folder, "repair").exit_code == 0
+    assert verify(folder).ok
+
+
+def test_a_task_whose_start_was_cut_off_is_ended_and_never_runs_again(site, serve):
+    gateway = serve()
+    task = gateway.create("pid pids\nwait never")
+    [pid] = eventually(lambda: site.notes("pids"))
+    assert "Another gateway is running" in site.run("repair", "--yes").stderr
+    gateway.kill()
+    [path] = eventlog.segments(site.state / "events")
+    path.write_bytes(path.read_bytes().partition(b'"task_started"')[0].rpartition(b"\n")[0] + b"\n")
+    assert "Run `agents-mcp-gateway repair`" in site.run("serve", "--port", "0").stderr
+    assert site.run("repair", "--yes").returncode == 0
+    assert serve().finish(task)["status"] == "interrupted"
+    assert (site.notes("pids"), is_alive(pid)) == ([pid], False)
