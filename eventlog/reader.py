@@ -1,6 +1,8 @@
 """Reading a log. Readers take no lock, never write, and ignore an unfinished last line."""
 
 import mmap
+import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -17,7 +19,8 @@ def segment_path(folder: Path, first_seq: int) -> Path:
 
 def segments(folder: Path) -> list[Path]:
     """The segment files, oldest first."""
-    return sorted(folder.glob("[0-9]" * 20 + ".jsonl"))
+    names = os.listdir(folder) if folder.exists() else []
+    return [folder / name for name in sorted(names) if re.fullmatch(r"[0-9]{20}\.jsonl", name)]
 
 
 def read(folder: Path, after: Position | None = None) -> Iterator[Entry]:
@@ -47,7 +50,9 @@ def read(folder: Path, after: Position | None = None) -> Iterator[Entry]:
                     if entry.seq != seq:
                         raise ValueError(f"found seq {entry.seq} in its place")
                     if entry.prev != prev:
-                        raise ValueError("the line does not follow from the one before")
+                        raise ValueError(
+                            "the chain breaks: this line or the one before was rewritten"
+                        )
                 except ValueError as error:
                     raise DamagedLog(path, seq - segment + 1, seq, str(error)) from None
                 yield entry
@@ -90,8 +95,13 @@ def salvage(folder: Path, only: Iterable[Position] | None = None) -> Iterator[En
 
 def _salvage_line(file: BinaryIO, segment: int) -> list[Entry]:
     offset = file.tell()
+    line = file.readline()
+    # If a line feed was damaged, two good lines have become one.
+    if joint := re.search(rb',"hash":"[0-9a-f]{64}"}(?=.?\{"seq":)', line):
+        file.seek(offset + line.index(b'{"seq":', joint.end()))
+        line = line[: joint.end()]
     try:
-        return [parse(file.readline().rstrip(b"\r\n") + b"\n", segment, offset)]
+        return [parse(line[: line.rfind(b'"}') + 2] + b"\n", segment, offset)]
     except ValueError:
         return []
 

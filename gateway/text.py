@@ -1,9 +1,16 @@
 """Turning bytes into text, and text into something safe to store, send or print."""
 
+import locale
 import re
+from collections.abc import Sequence
 
 import chardet
 import msgspec
+
+# The fewer the candidates, the better the guess for a text with only an accent or two.
+_ANSI = [page for page in (locale.getencoding(),) if re.fullmatch(r"cp(125\d|874|932|949)", page)]
+WRITTEN_HERE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030", *_ANSI)
+ANYWHERE = (*WRITTEN_HERE, "utf-16-le", "utf-16-be", "utf-32", "cp1251", "cp932", "cp949", "big5")
 
 _TERMINAL_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 # Control characters, and those that reorder or break a line.
@@ -13,18 +20,15 @@ _UNPRINTABLE = re.compile(
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
-def encoding_of(data: bytes) -> str | None:
+def encoding_of(data: bytes, among: Sequence[str] = ANYWHERE) -> str | None:
     """None for binary data."""
-    return chardet.detect(
-        data.replace(b"\x1b", b" "),  # colour codes don't make a log binary
-        max_bytes=len(data) or 1,  # a sample would miss a late accent
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=["utf-7", "hz"],  # source code can look like these
-    )["encoding"]
+    # Colour codes don't make a log binary, and a sample would miss a late accent.
+    plain = data.replace(b"\x1b", b" ")
+    return chardet.detect(plain, max_bytes=len(data) or 1, include_encodings=among)["encoding"]
 
 
-def decode(data: bytes) -> str:
-    return data.decode(encoding_of(data) or "utf-8", "replace")
+def decode(data: bytes, among: Sequence[str] = ANYWHERE) -> str:
+    return data.decode(encoding_of(data, among) or "utf-8", "replace")
 
 
 def encodable(text: str) -> str:

@@ -1,18 +1,19 @@
 """A copy of the log to hand to someone. Every reading command opens it."""
 
-import mmap
 import os
 import shutil
-from pathlib import Path
+from contextlib import suppress
 
 import eventlog
+from gateway.domain.tags import blobs_of, unmasked_blobs_of
 from gateway.errors import ConfigError
 from gateway.store.folder import StateFolder
+from gateway.store.log import recorded
 from gateway.store.private import restrict
 
 
 def export(folder: StateFolder, target: StateFolder, *, with_blobs: bool) -> tuple[int, int]:
-    """Returns how many blobs were copied, and how many were left out for holding the token."""
+    """Returns how many blobs were copied, and how many were left out for holding a secret."""
     if target.root.is_relative_to(folder.root) or (
         target.root.exists() and any(target.root.iterdir())
     ):
@@ -30,21 +31,15 @@ def export(folder: StateFolder, target: StateFolder, *, with_blobs: bool) -> tup
         os.truncate(last, last.stat().st_size - len(tail))
     if not with_blobs:
         return 0, 0
-    token = folder.token().encode() if folder.token_file.exists() else None
+    # The token may have been given by flag, so it can't be looked for. Masking has marked it.
+    named: set[str] = set()
+    unmasked: set[str] = set()
+    with suppress(eventlog.DamagedLog):
+        for _, event in recorded(target):
+            named |= blobs_of(event)
+            unmasked |= unmasked_blobs_of(event)
     target.blobs.folder.mkdir()
-    copied = withheld = 0
-    for digest in folder.blobs:
-        if token and _holds(folder.blobs.path(digest), token):
-            withheld += 1
-        else:
-            shutil.copyfile(folder.blobs.path(digest), target.blobs.path(digest))
-            copied += 1
-    return copied, withheld
-
-
-def _holds(path: Path, token: bytes) -> bool:
-    """Raw output is unmasked, and an agent can read the token's file."""
-    if path.stat().st_size == 0:
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(token) >= 0
+    copied = (named - unmasked).intersection(folder.blobs)
+    for digest in copied:
+        shutil.copyfile(folder.blobs.path(digest), target.blobs.path(digest))
+    return len(copied), len(unmasked)

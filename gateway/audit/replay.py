@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gateway.audit.trail import is_past
+from gateway.domain.events import LogCreated, LogRepaired
 from gateway.domain.evolve import evolve, state_before
 from gateway.domain.states import Stamp, Task, Thread
 from gateway.store.folder import StateFolder
@@ -42,9 +43,13 @@ def replay(
     folder: StateFolder, until: int | str | None, progress: Progress = ignore_progress
 ) -> Snapshot:
     """Newest first, like the tools."""
-    fold = Fold(
-        takewhile(lambda each: not is_past(each[0], until), recorded(folder, None, progress))
-    )
+
+    def is_within(found: Recorded) -> bool:
+        # A repaired log opens with events that are newer than those it carries over.
+        opens = isinstance(until, str) and isinstance(found[1], LogCreated | LogRepaired)
+        return opens or not is_past(found[0], until)
+
+    fold = Fold(takewhile(is_within, recorded(folder, None, progress)))
     tasks = [task_view(task, folder.blobs) for task in reversed(fold.tasks.values())]
     return Snapshot(
         fold.seq, tasks, [thread_view(each) for each in reversed(fold.threads.values())]

@@ -1,16 +1,16 @@
 """Checking every line, the chain and the blobs, in flat memory."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from msgspec import Struct
 
 import eventlog
-from eventlog import DamagedLog, Entry, Position
+from eventlog import DamagedLog, Entry
 from gateway.domain import events as ev
 from gateway.domain.tags import blobs_of
 from gateway.store.folder import StateFolder
-from gateway.store.index import UNUSABLE, Index
+from gateway.store.index import indexed_position
 from gateway.store.log import Progress, damage_at, ignore_progress, recorded
 
 
@@ -26,6 +26,7 @@ class Repair(Struct):
     at: str
     reason: str
     kept_in: str
+    lost: int
 
 
 class Report(Struct):
@@ -62,7 +63,7 @@ def _check_chain(
     folder: StateFolder, receipts: Sequence[tuple[int, str]], report: Report, progress: Progress
 ) -> None:
     was_running = folder.running_gateway()
-    indexed = _indexed_position(folder)
+    indexed = indexed_position(folder.index)
     awaited = sorted(receipts, reverse=True)
     last: Entry | None = None
     try:
@@ -74,7 +75,9 @@ def _check_chain(
                     reason = "the receipt does not match: the log was rewritten at or before here"
                     raise damage_at(folder, entry, reason)
             if isinstance(event, ev.LogRepaired):
-                report.repairs.append(Repair(entry.seq, entry.at, event.reason, event.kept_in))
+                report.repairs.append(
+                    Repair(entry.seq, entry.at, event.reason, event.kept_in, event.unreadable)
+                )
             report.absent_blobs += sum(not folder.blobs.path(b).exists() for b in blobs_of(event))
             last = entry
     finally:
@@ -93,9 +96,3 @@ def _check_chain(
     paths = eventlog.segments(folder.events) or [eventlog.segment_path(folder.events, 1)]
     seq = report.events + 1
     raise DamagedLog(paths[-1], seq - int(paths[-1].stem) + 1, seq, reason)
-
-
-def _indexed_position(folder: StateFolder) -> Position | None:
-    with suppress(*UNUSABLE), closing(Index.look_at(folder.index)) as index:
-        return index.position()
-    return None

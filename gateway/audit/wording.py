@@ -58,9 +58,15 @@ def summary(event: ev.Event) -> str:
             modes = ", read-only" * event.read_only + ", no auth" * (not event.auth)
             return f"version {event.version} on port {event.port}{modes}; {_some(event.projects)}"
         case ev.LogRepaired():
-            return f"{event.reason}; {event.carried} events carried over; kept in {event.kept_in}"
+            counts = f"{event.carried} events carried over, {event.unreadable} unreadable"
+            return f"{event.reason}; {counts}; kept in {event.kept_in}"
         case ev.BlobsPruned():
             return f"{len(event.digests)} blobs from before {event.before}"
+        case ev.RepliesHandedOver():
+            return f"from {event.agent} [{event.conversation}]: {_some(event.ids)}"
+        case ev.MailSent():
+            text = f"{_brief(event.subject)}: {_brief(event.body.opening)}"
+            return f"to {event.agent} [{event.conversation}]: {text}"
         case ev.UnknownEvent():
             return "(from a newer version; see --json)"
     return _fields(event)

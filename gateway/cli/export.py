@@ -12,7 +12,7 @@ from gateway.store.folder import StateFolder
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
-@click.option("--no-blobs", is_flag=True, help="Only the events, which hold masked text.")
+@click.option("--no-blobs", is_flag=True, help="Only the events: no output, long text or patch.")
 @with_places
 def command(places: Places, folder: Path, no_blobs: bool) -> None:
     """Copy the log to DIR, without the token. Read the copy with --state-dir DIR."""
@@ -20,6 +20,4 @@ def command(places: Places, folder: Path, no_blobs: bool) -> None:
     copied, withheld = export(places.with_log(), target, with_blobs=not no_blobs)
     say(f"Exported the log and {copied:,} blobs to {target.root}.")
     if withheld:
-        say(f"Left out {withheld:,} blobs that hold the token.")
-    if copied:
-        say("Blobs hold exact, unmasked output. --no-blobs leaves them out.", "yellow")
+        say(f"Left out {withheld:,} blobs that hold a secret; their masked forms are there.")

@@ -11,6 +11,7 @@ from gateway.cli.options import Places, json_flag, since_option, until_option, w
 from gateway.cli.terminal import COLOURS, say
 from gateway.store.log import Recorded
 from gateway.text import printable, printable_json
+from gateway.workspace.paths import shown
 
 _FILTERS = {
     "task": "A task's id, or a unique prefix.",
@@ -46,12 +47,15 @@ def command(
 
     Different filters must all match; a repeated one matches any of its values.
     """
+    if follow and until is not None:
+        raise click.UsageError("--follow and --until exclude each other.")
+    values = {kind: tuple(map(shown, given)) for kind, given in values.items()}
     if values["path"]:
         say("An agent's own reads are only partly visible: just the files that its steps name.")
     with Trail(places.with_log()) as trail, suppress(KeyboardInterrupt):
         for kind in ("task", "thread"):
             values[kind] = tuple(trail.resolve(prefix, (kind,))[1] for prefix in values[kind])
-        is_terminal = sys.stdout.isatty()
+        is_terminal, found = sys.stdout.isatty(), None
         for found in trail.select(Filter(values, since, until), follow=follow):
             if as_json and not is_terminal:
                 sys.stdout.buffer.write(found[0].line)
@@ -62,6 +66,9 @@ def command(
             if follow:
                 sys.stdout.flush()
         sys.stdout.flush()  # here, where click turns a closed pipe into a quiet exit
+        if found is None:
+            hint = " --path takes one file, relative to its project." if values["path"] else ""
+            say(f"No event matches.{hint}")
 
 
 def _line(found: Recorded) -> str:

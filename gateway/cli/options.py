@@ -10,9 +10,11 @@ from typing import Any
 import click
 from msgspec import Struct
 
-from eventlog import timestamp
+from eventlog import DamagedLog, read_at, timestamp
+from gateway.cli.terminal import say
 from gateway.errors import Fatal
 from gateway.store.folder import StateFolder
+from gateway.store.index import indexed_position
 
 
 class Places(Struct, frozen=True):
@@ -23,6 +25,11 @@ class Places(Struct, frozen=True):
         """The state folder, for a command that reads it."""
         if not self.folder.events.is_dir():
             raise Fatal(f"There is no log in {self.folder.root}. Check --state-dir.")
+        if position := indexed_position(self.folder.index):
+            try:
+                read_at(self.folder.events, position)
+            except DamagedLog:
+                say(f"Warning: seq {position.seq} has been cut or changed. Run `verify`.", "yellow")
         return self.folder
 
 

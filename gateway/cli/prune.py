@@ -2,8 +2,10 @@
 
 import click
 
+from eventlog import unfinished_tail
 from gateway.cli.options import Places, parse_time, with_places, yes_flag
 from gateway.cli.terminal import confirm, progress_bar, say
+from gateway.errors import Fatal
 from gateway.store.prune import prunable, prune
 from gateway.store.store import Store
 
@@ -14,7 +16,12 @@ from gateway.store.store import Store
 @with_places
 def command(places: Places, before: str, yes: bool) -> None:
     """Delete old blobs that no open thread needs. Events stay. Stop the gateway first."""
-    with Store(places.with_log()) as store:
+    folder = places.with_log()
+    if unfinished_tail(folder.events) and not folder.running_gateway():
+        raise Fatal("The log's last line is unfinished. Run `repair` first.")
+    with progress_bar("Rebuilding the index") as progress:
+        store = Store(folder, progress)
+    with store:
         with progress_bar("Reading") as progress:
             sizes = prunable(store, before, progress)
         if not sizes:

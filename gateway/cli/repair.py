@@ -32,21 +32,27 @@ def command(places: Places, receipts: tuple[Receipt, ...], yes: bool) -> None:
         bad_blobs = [Path(problem.file) for problem in problems if problem.seq is None]
         if not problems:
             return say("The log is intact. There is nothing to repair.")
-        if problems[0].seq is not None:
-            return _repair_log(folder, problems[0], bad_blobs, yes)
-    say(f"The log is intact. {len(bad_blobs)} blobs are damaged, and will move to damaged/.")
+        if problems[0].seq and (receipts or not repair.is_only_torn(folder)):
+            saved = repair.salvage(folder, (seq for seq, _ in receipts))
+            return _repair_log(folder, saved, problems[0], bad_blobs, yes)
+    torn = " and an unfinished last line" if problems[0].seq else ""
+    say(f"The chain is intact. A repair will move {len(bad_blobs)} bad blobs{torn} to damaged/.")
     confirm(yes)
-    with Store(folder) as store:
-        return say(f"Repaired. They are in {repair.set_blobs_aside(store, bad_blobs)}.")
+    with Store(folder) as store:  # which mends a torn tail
+        if bad_blobs:
+            repair.set_blobs_aside(store, bad_blobs)
+    return say("Repaired.")
 
 
-def _repair_log(folder: StateFolder, problem: Problem, bad_blobs: list[Path], yes: bool) -> None:
+def _repair_log(
+    folder: StateFolder, saved: repair.Salvage, problem: Problem, bad_blobs: list[Path], yes: bool
+) -> None:
     reason = f"{Path(problem.file).name}, line {problem.line}, seq {problem.seq}: {problem.message}"
-    saved = repair.salvage(folder)
     say(f"The log is damaged: {reason}. A repair will:")
     say(f"- move the whole log, the index and {len(bad_blobs)} bad blobs to {folder.damaged};")
     say(f"- start a new chain that says so, with {len(saved.positions):,} readable events;")
     say(f"- mark {len(saved.unfinished)} unfinished tasks as interrupted, never to run again.")
+    say(f"{saved.unreadable:,} events can't be read, and what they recorded will be forgotten.")
     say("Receipts from before will match only the old log.")
     confirm(yes)
     for task in saved.unfinished:

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -13,7 +14,8 @@ from gateway.actors.runtime import agent_problem
 from gateway.adapters import ADAPTERS
 from gateway.cli.options import Places, with_places
 from gateway.cli.terminal import progress_bar, say, show
-from gateway.errors import ConfigError
+from gateway.domain import events as ev
+from gateway.errors import ConfigError, listed
 from gateway.process.environment import TOKEN_VARIABLES
 from gateway.server import app, loopback
 from gateway.settings import Settings
@@ -31,15 +33,28 @@ from gateway.store.store import Store
 @click.option("--token", help="The bearer token. Default: AGENTS_MCP_TOKEN, or a stored one.")
 @click.option("--no-auth", is_flag=True, help="Let any program on this machine in.")
 @click.option("--read-only", is_flag=True, help="Serve only the tools that change nothing.")
+@click.option(
+    "--messages-dir",
+    type=click.Path(path_type=Path),
+    envvar="CHATGPT_BRIDGE_MESSAGES_DIR",
+    help="A gptmail agent's messages folder. Without --config, only its mail is served.",
+)
+@click.option("--agent-name", envvar="AGENT_NAME", help="That agent's name.")
 @with_places
 def command(
-    places: Places, port: int | None, token: str | None, no_auth: bool, read_only: bool
+    places: Places,
+    port: int | None,
+    token: str | None,
+    no_auth: bool,
+    read_only: bool,
+    messages_dir: Path | None,
+    agent_name: str | None,
 ) -> None:
     """Run the gateway on 127.0.0.1, until Ctrl-C."""
     if no_auth and token is not None:
         raise click.UsageError("--token and --no-auth exclude each other.")
     token = None if no_auth else _given_token(token)
-    loaded = config.load(places.config)
+    loaded = _config(places, messages_dir, agent_name)
     settings = loaded.settings
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
     with progress_bar("Rebuilding the index") as progress:
@@ -53,9 +68,20 @@ def command(
 
         def ready(address: Address) -> None:
             show(f"{NAME} {__version__} is serving {address.url}")
-            say(f"Config: {loaded.path or f'none, so the one project is {Path.cwd()}'}")
+            for line in _overview(loaded, address):
+                say(line)
 
-        trio.run(app.serve, store, listener, options, ready, lambda event: None)
+        trio.run(app.serve, store, listener, options, ready, _report)
+
+
+def _config(places: Places, messages_dir: Path | None, agent_name: str | None) -> config.Config:
+    if messages_dir and agent_name:
+        return config.load_with_mailbox(places.config, agent_name, messages_dir)
+    # AGENT_NAME alone may be set for gptmail's own sake.
+    source = click.get_current_context().get_parameter_source("agent_name")
+    if messages_dir or source == click.core.ParameterSource.COMMANDLINE:
+        raise click.UsageError("--messages-dir and --agent-name go together.")
+    return config.load(places.config)
 
 
 def _given_token(flag: str | None) -> str | None:
@@ -71,11 +97,36 @@ def _checked(token: str, source: str) -> str:
     return token.strip()
 
 
+def _overview(loaded: config.Config, address: Address) -> Iterator[str]:
+    """What is exposed, where things are, and what to do next."""
+    settings = loaded.settings
+    absent = "none, so the current folder is the one project" if settings.projects else "none"
+    yield f"  Config   {loaded.path or absent}"
+    for name, project in settings.projects.items():
+        agents = "" if address.read_only else f" (agents: {listed(settings.agents_of(project))})"
+        yield f"  Project  {name}: {project.path}{agents}"
+    for name, mailbox in settings.mailboxes.items():
+        can_send = mailbox.send and not address.read_only
+        yield f"  Mailbox  {name}: {mailbox.messages_dir} (read{' and send' * can_send})"
+    access = "bearer token" if address.auth else "NO TOKEN: open to every program on this machine"
+    yield f"  Access   {access}{', read-only' if address.read_only else ''}"
+    yield f"  State    {address.folder}"
+
+
+def _report(event: ev.Event) -> None:
+    pass
+
+
 def _warnings(settings: Settings) -> list[str]:
     found = [
         f"project {name}: the folder {project.path} does not exist."
         for name, project in settings.projects.items()
         if not project.path.is_dir()
+    ]
+    found += [
+        f"mailbox {name}: the folder {mailbox.messages_dir} does not exist."
+        for name, mailbox in settings.mailboxes.items()
+        if not mailbox.messages_dir.is_dir()
     ]
     for name, agent in settings.agents.items():
         if problem := agent_problem(agent):

@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
 
 import click
 
@@ -11,9 +10,10 @@ from gateway.audit import story, wording
 from gateway.audit.trail import Trail
 from gateway.cli.options import Places, json_flag, until_option, with_places
 from gateway.cli.terminal import COLOURS, say, show, show_json
+from gateway.errors import Fatal
 from gateway.store import outputs
 from gateway.store.folder import StateFolder
-from gateway.text import printable
+from gateway.text import encodable, printable
 
 
 @click.command()
@@ -28,12 +28,14 @@ def command(places: Places, prefix: str, until: int | str | None, raw: bool, as_
         raise click.UsageError("--raw and --json exclude each other.")
     folder = places.with_log()
     with Trail(folder) as trail:
-        kind, id_ = trail.resolve(prefix)
+        kind, id_ = trail.resolve(encodable(prefix))
         told = story.tell(story.events_about(trail, kind, id_, until), folder.blobs, kind)
     if as_json:
         return show_json(told)
     if raw:
-        sys.exit(0 if all([_print_raw(folder, task) for task in told.tasks]) else 1)  # noqa: C419
+        for task in told.tasks:
+            _print_raw(folder, task)
+        return None
     if thread := told.thread:
         show(f"Thread {thread.thread_id}: {thread.status}, {thread.task_count} tasks", "cyan")
         _field("Session", thread.provider_session_id)
@@ -73,28 +75,27 @@ def _field(label: str, text: str | None) -> None:
         click.echo(f"  {click.style(margin, dim=True)} {printable(line.removesuffix(chr(13)))}")
 
 
-def _print_raw(folder: StateFolder, task: story.TaskStory) -> bool:
+def _print_raw(folder: StateFolder, task: story.TaskStory) -> None:
     """Exact in a pipe or a file. On a terminal, control characters are made visible."""
-    for path, stream in zip(_raw_files(folder, task), (sys.stdout, sys.stderr), strict=True):
-        if path is None:
-            continue
-        try:
-            with path.open("rb") as file:
-                for line in iter(lambda: file.readline(1 << 20), b""):
-                    if stream.isatty():
-                        stream.write(
-                            printable(line.rstrip(b"\r\n").decode(errors="replace")) + "\n"
-                        )
-                    else:
-                        stream.buffer.write(line)
-        except FileNotFoundError:
-            say(f"The output of {task.task_id} was pruned, or left out of this export.")
-            return False
+    streams = zip(
+        outputs.STREAMS, (task.stdout, task.stderr), (sys.stdout, sys.stderr), strict=True
+    )
+    for name, output, stream in streams:
+        path = (
+            folder.blobs.path(output.raw)
+            if output
+            else outputs.raw_spool(folder, task.task_id, name)
+        )
+        if output and not path.exists():
+            raise Fatal(f"The {name} of {task.task_id} was pruned, set aside or not exported.")
+        if output and not folder.blobs.is_intact(output.raw):
+            raise Fatal(f"The {name} of {task.task_id} is damaged. Run `verify`.")
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            for line in iter(lambda: file.readline(1 << 20), b""):
+                if stream.isatty():
+                    stream.write(printable(line.rstrip(b"\r\n").decode(errors="replace")) + "\n")
+                else:
+                    stream.buffer.write(line)
         stream.flush()
-    return True
-
-
-def _raw_files(folder: StateFolder, task: story.TaskStory) -> Iterator[Path | None]:
-    for name, output in zip(outputs.STREAMS, (task.stdout, task.stderr), strict=True):
-        spool = outputs.raw_spool(folder, task.task_id, name)
-        yield folder.blobs.path(output.raw) if output else spool if spool.exists() else None
+    if task.finished_at is None:
+        say(f"{task.task_id} had not finished, so its output may be missing or incomplete.")

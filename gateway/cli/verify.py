@@ -34,7 +34,8 @@ def command(
             place = f", line {problem.line}, seq {problem.seq}" if problem.seq else ""
             show(f"FAILED: {problem.file}{place}: {problem.message}", "red")
         for repair in report.repairs:
-            show(f"REPAIRED at {repair.at}: {repair.reason}. Kept in {repair.kept_in}.", "yellow")
+            kept = f"{repair.lost} events were unreadable; see {repair.kept_in}"
+            show(f"REPAIRED at {repair.at}: {repair.reason}. {kept}.", "yellow")
         if report.absent_blobs:
             show(f"{report.absent_blobs:,} references are to blobs that are pruned or left out.")
         if report.ok:

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from gateway import NAME
 from gateway.config.document import Document
 from gateway.errors import ConfigError, listed
-from gateway.settings import DEFAULT_AGENTS, Agent, Project, Settings
-from gateway.text import decode, encodable
+from gateway.settings import DEFAULT_AGENTS, Agent, Mailbox, Project, Settings
+from gateway.text import WRITTEN_HERE, decode, encodable
 
-# It becomes part of a tool's name.
-MAILBOX_NAME = re.compile(r"[A-Za-z0-9_-]{1,48}")
+# A mailbox's name becomes part of its tools' names, and `git_status` is taken.
+_MAILBOX_NAME = re.compile(r"(?!git$)[A-Za-z0-9_-]{1,48}")
+_MAILBOX_ADVICE = "use up to 48 letters, digits, - and _, and not `git`; tools are named after it"
 
 
 class Config(Struct, frozen=True):
@@ -49,7 +50,18 @@ def load(explicit: Path | None) -> Config:
         data = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{path}: can't read the config: {error.strerror}.") from None
-    return Config(parse(decode(data), path), path, sha256(data).hexdigest())
+    return Config(parse(decode(data, WRITTEN_HERE), path), path, sha256(data).hexdigest())
+
+
+def load_with_mailbox(explicit: Path | None, name: str, messages_dir: Path) -> Config:
+    """A mailbox given by flags. With no explicit config beside it, it is all that is served."""
+    if not _MAILBOX_NAME.fullmatch(name):
+        raise ConfigError(f"The agent's name {name!r} won't do: {_MAILBOX_ADVICE}.")
+    loaded = load(explicit) if explicit else Config(Settings())
+    folder = Path(os.path.realpath(messages_dir.expanduser()))
+    known = loaded.settings.mailboxes
+    mailbox = replace(known[name], messages_dir=folder) if name in known else Mailbox(folder)
+    return replace(loaded, settings=replace(loaded.settings, mailboxes={**known, name: mailbox}))
 
 
 def parse(text: str, path: Path) -> Settings:
@@ -67,9 +79,8 @@ def parse(text: str, path: Path) -> Settings:
             problem = "a text agent needs a program. Add `command: PROGRAM`"
             raise document.mistake(("agents", name), problem)
     for name in settings.mailboxes:
-        if not MAILBOX_NAME.fullmatch(name):
-            problem = "use up to 48 letters, digits, - and _, since tools are named after it"
-            raise document.mistake(("mailboxes", name), problem)
+        if not _MAILBOX_NAME.fullmatch(name):
+            raise document.mistake(("mailboxes", name), _MAILBOX_ADVICE)
     agents = {name: _anchored(agent, path.parent) for name, agent in settings.agents.items()}
     return replace(settings, agents=agents)
 

@@ -35,9 +35,9 @@ class LogCreated(Event, frozen=True):
 
 
 class TailMended(Event, frozen=True):
-    """Start-up found a line that a crash had cut short, and kept its bytes in `files`."""
+    """Start-up found a line that a crash had cut short, and kept its bytes."""
 
-    files: tuple[str, ...]
+    kept_in: tuple[str, ...]
 
 
 class LogRepaired(Event, frozen=True):
@@ -170,6 +170,24 @@ class ThreadClosed(ThreadEvent, frozen=True):
     discarded: bool = False
 
 
+# Mail. `agent` is the mailbox's name in the config, and `conversation` its folder's.
+
+
+class RepliesHandedOver(Event, frozen=True):
+    agent: str
+    conversation: str
+    ids: tuple[str, ...]
+
+
+class MailSent(Event, frozen=True):
+    agent: str
+    conversation: str
+    id: str
+    subject: str
+    body: Text
+    fingerprint: str  # equal for equal messages
+
+
 class UnknownEvent(Event, frozen=True):
     """Stands for a line whose type this version doesn't know. Never written."""
 
@@ -197,6 +215,8 @@ KnownEvent = (
     | StepRecorded
     | TaskFinished
     | ThreadClosed
+    | RepliesHandedOver
+    | MailSent
 )
 
 

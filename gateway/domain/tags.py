@@ -64,6 +64,8 @@ def blobs_of(event: ev.Event) -> set[str]:
             values = [event.prompt, event.raw_prompt]
         case ev.TaskFinished():
             values = [event.result, event.stdout, event.stderr]
+        case ev.MailSent():
+            values = [event.body]
         case ev.ToolCalled(arguments=dict() as arguments):
             references = [arguments, *arguments.values()]
             values = [item.get("blob") for item in references if isinstance(item, dict)]
@@ -77,3 +79,13 @@ def blobs_of(event: ev.Event) -> set[str]:
             case _:
                 found.append(value)
     return {item for item in found if isinstance(item, str) and re.fullmatch("[0-9a-f]{64}", item)}
+
+
+def unmasked_blobs_of(event: ev.Event) -> set[str]:
+    """Those of its blobs in which masking found a secret. Each has a masked twin."""
+    match event:
+        case ev.TaskQueued(raw_prompt=str() as digest):
+            return {digest}
+        case ev.TaskFinished():
+            return {o.raw for o in (event.stdout, event.stderr) if o and o.raw != o.masked}
+    return set()

@@ -11,6 +11,7 @@ import trio
 from msgspec import Struct
 
 from gateway import __version__
+from gateway.actors.post import Post
 from gateway.actors.runtime import Runtime
 from gateway.actors.supervisor import Supervisor
 from gateway.config import Config
@@ -95,12 +96,18 @@ async def open_core(
     journal = Journal(store, on_event)
     runtime = Runtime(options.config, journal, tokens)
     supervisor = Supervisor(runtime)
-    door = Door(runtime, supervisor, tools_for(runtime.settings), read_only=options.read_only)
+    posts = [Post(runtime, name) for name in runtime.settings.mailboxes]
+    door = Door(
+        runtime, supervisor, tools_for(runtime.settings, posts), read_only=options.read_only
+    )
     async with trio.open_nursery() as recording:
         recording.start_soon(journal.run)
         try:
             if first:
                 await journal.commit(first)
+            for post in posts:
+                if post.settings.send and not options.read_only:
+                    await post.deliver()
             async with trio.open_nursery() as acting:
                 await acting.start(supervisor.run, stop)
                 yield Core(journal, supervisor, door)

@@ -5,6 +5,7 @@ Its newest `events` row is its position in the log, so start-up applies only the
 
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from gateway.domain.tags import tags_of
 from gateway.domain.values import Step, TaskKind
 
 # Raise this whenever the tables, the states or `evolve` change: the index is then rebuilt.
-VERSION = 2
+VERSION = 3
 
 _SCHEMA = f"""
 BEGIN;
@@ -43,11 +44,20 @@ CREATE INDEX threads_by_status ON threads (status);
 CREATE TABLE steps (
     task_seq INT, seq INT, at TEXT, kind TEXT, text TEXT, PRIMARY KEY (task_seq, seq)
 ) WITHOUT ROWID;
+CREATE TABLE replies (
+    seq INT, number INT, agent TEXT, conversation TEXT, id TEXT,
+    PRIMARY KEY (agent, conversation, seq, number)
+) WITHOUT ROWID;
+CREATE TABLE sent (
+    seq INTEGER PRIMARY KEY, agent TEXT, conversation TEXT, fingerprint TEXT, at TEXT,
+    call_id TEXT, id TEXT
+);
+CREATE INDEX sent_by_content ON sent (fingerprint);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
-TABLES = ("events", "tags", "tasks", "threads", "steps")
+TABLES = ("events", "tags", "tasks", "threads", "steps", "replies", "sent")
 
 _encode = msgspec.json.Encoder().encode
 _decode_task = msgspec.json.Decoder(Task).decode
@@ -87,7 +97,7 @@ class Index:
     @classmethod
     def look_at(cls, path: Path) -> "Index":
         """Open it without creating or changing any file, which plain read-only mode would."""
-        is_live = path.with_name(f"{path.name}-wal").exists()
+        is_live = all(path.with_name(path.name + suffix).exists() for suffix in ("-wal", "-shm"))
         options = "mode=ro&readonly_shm=1" if is_live else "mode=ro&immutable=1"
         database = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, check_same_thread=False)
         try:
@@ -137,6 +147,17 @@ class Index:
                 self._db.execute("INSERT INTO steps VALUES (?, ?, ?, ?, ?)", step)
         if after.thread and after.thread is not before.thread:
             self._save_thread(after.thread)
+        if isinstance(event, ev.RepliesHandedOver):
+            rows = [
+                (entry.seq, n, event.agent, event.conversation, id_)
+                for n, id_ in enumerate(event.ids)
+            ]
+            self._db.executemany("INSERT INTO replies VALUES (?, ?, ?, ?, ?)", rows)
+        if isinstance(event, ev.MailSent):
+            row = (entry.seq, event.agent, event.conversation, event.fingerprint, entry.at)
+            self._db.execute(
+                "INSERT INTO sent VALUES (?, ?, ?, ?, ?, ?, ?)", (*row, event.call_id, event.id)
+            )
         return after
 
     def _save_task(self, task: Task) -> None:
@@ -213,6 +234,30 @@ class Index:
         query = "SELECT at, kind, text FROM steps WHERE task_seq = ? ORDER BY seq LIMIT ? OFFSET ?"
         return [Step(*row) for row in self._db.execute(query, (task.queued.seq, limit, skip))]
 
+    def handed_over(self, agent: str, conversation: str, limit: int = -1) -> list[str]:
+        """The ids of replies, newest first."""
+        query = (
+            "SELECT id FROM replies WHERE agent = ? AND conversation = ? "
+            "ORDER BY seq DESC, number DESC LIMIT ?"
+        )
+        return [id_ for (id_,) in self.rows(query, agent, conversation, limit)]
+
+    def sent_since(self, agent: str, conversation: str, fingerprint: str, at: str) -> str | None:
+        """The id of an equal message."""
+        query = (
+            "SELECT id FROM sent WHERE (agent, conversation, fingerprint) = (?, ?, ?) AND at >= ?"
+        )
+        row = self.rows(query, agent, conversation, fingerprint, at).fetchone()
+        return row[0] if row else None
+
+    def latest_sent(self, agent: str) -> tuple[str, str, str] | None:
+        """Its conversation, call and id."""
+        query = (
+            "SELECT conversation, call_id, id FROM sent WHERE agent = ? ORDER BY seq DESC LIMIT 1"
+        )
+        row: tuple[str, str, str] | None = self.rows(query, agent).fetchone()
+        return row
+
     def _newest(
         self, table: str, limit: int, before: int | None, equal: dict[str, str | None]
     ) -> Iterator[bytes]:
@@ -223,3 +268,10 @@ class Index:
             f"SELECT state FROM {table} WHERE {' AND '.join(given) or 1} ORDER BY seq DESC LIMIT ?"
         )
         return (row[0] for row in self._db.execute(query, (*given.values(), limit)))
+
+
+def indexed_position(path: Path) -> Position | None:
+    """How far the log once went, by the index's account. Changes nothing."""
+    with suppress(*UNUSABLE), closing(Index.look_at(path)) as index:
+        return index.position()
+    return None

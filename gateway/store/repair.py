@@ -4,10 +4,11 @@ The new chain is built whole beside the old one. Only then do two renames swap t
 that dies between the two is finished by the next.
 """
 
+import heapq
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from gateway.domain.evolve import evolve
 from gateway.domain.states import Stamp, State, Task
 from gateway.store import outputs
 from gateway.store.folder import StateFolder
+from gateway.store.index import UNUSABLE, Index, indexed_position
 from gateway.store.store import Store
 
 
@@ -27,25 +29,41 @@ class Salvage(msgspec.Struct):
     """What can be read of a damaged log."""
 
     positions: list[Position]  # in order, each once
+    restored: list[Task]  # whose request is lost, but which the index still knows
     unreadable: int
     unfinished: list[Task]
 
 
-def salvage(folder: StateFolder) -> Salvage:
+def salvage(folder: StateFolder, receipts: Iterable[int] = ()) -> Salvage:
+    """`receipts` are seqs that the log is known to have reached."""
     found: dict[int, Position] = {}
+    vouched: dict[int, str] = {}
     for entry in eventlog.salvage(folder.events):
+        vouched.setdefault(entry.seq - 1, entry.prev)
         with suppress(msgspec.DecodeError):
             ev.decode(entry.event)
             found.setdefault(entry.seq, entry.position)
-    positions = [found[seq] for seq in sorted(found)]
-    unfinished: dict[str, Task] = {}
-    for entry, event in _reread(folder, positions):
+    indexed = indexed_position(folder.index)
+    reached = max(0, *found, *receipts, indexed.seq if indexed else 0)
+    # A line with a fresh hash of its own is forged if the next one expects another.
+    found = {seq: p for seq, p in sorted(found.items()) if vouched.get(seq, p.hash) == p.hash}
+    restored = _known_to_index(folder, found.keys())
+    unfinished = {task.task_id: Task(task.request, task.queued, task.queued) for task in restored}
+    for entry, event in _reread(folder, list(found.values())):
         if isinstance(event, ev.TaskEvent):
             before = State(unfinished.pop(event.task_id, None))
             task = evolve(before, event, Stamp(entry.seq, entry.at, entry.hash)).task
             if task and not task.outcome:
                 unfinished[task.task_id] = task
-    return Salvage(positions, max(found, default=0) - len(found), list(unfinished.values()))
+    return Salvage(list(found.values()), restored, reached - len(found), list(unfinished.values()))
+
+
+def _known_to_index(folder: StateFolder, readable: Container[int]) -> list[Task]:
+    """Without its request a task would vanish, and a repeat of its call would run it again."""
+    with suppress(*UNUSABLE), closing(Index.look_at(folder.index)) as index:
+        rows = index.rows("SELECT seq, task_id FROM tasks").fetchall()
+        return [task for seq, id_ in rows if seq not in readable and (task := index.task(id_))]
+    return []
 
 
 def start_new_chain(
@@ -57,15 +75,16 @@ def start_new_chain(
     """
     kept = _new_shelter(folder, bad_blobs)
     shutil.rmtree(folder.repaired, ignore_errors=True)  # of a repair that died before its swap
-    carried = (
-        e for e, event in _reread(folder, saved.positions) if not isinstance(event, ev.LogCreated)
+    carried = heapq.merge(
+        ((e.seq, e.at, e.event) for e, _ in _reread(folder, saved.positions) if e.seq > 1),
+        ((task.queued.seq, task.queued.at, task.request) for task in saved.restored),
     )
-    count = sum(position.seq > 1 for position in saved.positions)
+    count = sum(position.seq > 1 for position in saved.positions) + len(saved.restored)
     with eventlog.Writer(folder.repaired) as log:
         repaired = ev.LogRepaired(reason, f"damaged/{kept.name}", count, saved.unreadable)
         log.append([ev.LogCreated(ev.FORMAT), repaired])
         while batch := list(islice(carried, 5000)):
-            log.append([entry.event for entry in batch], [entry.at for entry in batch])
+            log.append([event for _, _, event in batch], [at for _, at, _ in batch])
         log.append(
             [
                 outputs.sealed(folder, ev.TaskFinished(t.task_id, "interrupted"))
@@ -83,13 +102,12 @@ def finish_swap(folder: StateFolder, kept: Path | None = None) -> None:
     eventlog.sync_folder(folder.root)
 
 
-def set_blobs_aside(store: Store, bad_blobs: list[Path]) -> Path:
+def set_blobs_aside(store: Store, bad_blobs: list[Path]) -> None:
     """When only blobs are damaged, the chain and its receipts stay valid."""
     kept = _new_shelter(store.folder, [])
     reason = f"{len(bad_blobs)} blobs did not match their names"
     store.commit([ev.LogRepaired(reason, f"damaged/{kept.name}")])
     _move(bad_blobs, kept / "blobs")
-    return kept
 
 
 def _reread(
@@ -111,3 +129,13 @@ def _move(paths: list[Path], into: Path) -> None:
         eventlog.make_folder(into)
         os.replace(path, into / path.name)
         eventlog.sync_folder(into)
+
+
+def is_only_torn(folder: StateFolder) -> bool:
+    """Whether a plain start would do: the last line is half-written, and nobody was told of it."""
+    tail, indexed = eventlog.unfinished_tail(folder.events), indexed_position(folder.index)
+    try:
+        whole = sum(1 for _ in eventlog.read(folder.events))
+    except eventlog.DamagedLog:
+        return False
+    return bool(tail) and b',"hash":"' not in tail and not (indexed and indexed.seq > whole)

@@ -1,20 +1,7 @@
 import pytest
-import trio
 
-from tests.support.local import open_local, until
+from tests.support.local import open_local, together, until
 from tests.support.site import is_alive
-
-
-async def together(*calls):
-    results = [None] * len(calls)
-
-    async def run(number):
-        results[number] = await calls[number]
-
-    async with trio.open_nursery() as nursery:
-        for number in range(len(calls)):
-            nursery.start_soon(run, number)
-    return results
 
 
 async def test_twenty_identical_calls_start_one_process(site, local):

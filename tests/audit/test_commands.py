@@ -126,9 +126,8 @@ def test_reading_commands_leave_the_state_folder_alone(site, serve, state):
 
 
 async def test_an_export_never_holds_the_token(site, local):
-    (site.state / "token").write_text(TOKEN)
-    await local.do(f"cat {site.state / 'token'}")
-    assert "Left out 1 blobs" in site.run("export", "copy").stderr
+    await local.do(f"say {TOKEN}")
+    assert "Left out 2 blobs" in site.run("export", "copy").stderr
     assert TOKEN not in str(contents(site.root / "copy"))
     assert site.run("export", "copy").returncode == 2
 

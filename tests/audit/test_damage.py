@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import eventlog
+from eventlog.lines import seal
 from gateway.audit.verify import verify
 from gateway.cli import cli
 from gateway.domain import events as ev
@@ -14,6 +15,7 @@ from gateway.store import repair
 from gateway.store.folder import StateFolder
 from gateway.store.store import Store
 from tests.support.events import queued, started
+from tests.support.local import open_local
 from tests.support.repo import contents
 from tests.support.site import eventually, is_alive
 
@@ -166,3 +168,34 @@ def test_a_task_whose_start_was_cut_off_is_ended_and_never_runs_again(site, serv
     assert site.run("repair", "--yes").returncode == 0
     assert serve().finish(task)["status"] == "interrupted"
     assert (site.notes("pids"), is_alive(pid)) == ([pid], False)
+
+
+async def test_a_repair_keeps_the_past_and_a_lost_request_does_not_run_again(site):
+    async with open_local(site) as local:
+        task = await local.finish(await local.create("note ran once", idempotency_key="key"))
+    [path] = eventlog.segments(site.state / "events")
+    data = path.read_bytes().replace(b"task_queued", b"task_QUEUED")
+    end = data.rindex(b"\n", 0, data.index(b"task_finished"))
+    path.write_bytes(data[:end] + b"?" + data[end + 1 :])  # which joins two good lines
+    assert "1 events can't be read" in site.run("repair", "--yes").stderr
+    then = json.loads(site.run("replay", "--until", task["finished_at"], "--json").stdout)
+    assert [each["status"] for each in then["tasks"]] == ["succeeded"]
+    async with open_local(site) as local:
+        assert (await local.create("note ran once", idempotency_key="key"))["deduplicated"] is True
+
+
+def test_a_forged_line_is_not_carried_over(site, folder):
+    path, entry = eventlog.segments(folder.events)[0], list(eventlog.read(folder.events))[2]
+    forged = seal(3, entry.at, bytes(entry.event).replace(b"codex", b"other"), entry.prev)
+    path.write_bytes(path.read_bytes().replace(entry.line, forged.line))
+    assert_repairable(folder)
+    assert "other" not in str(site.events())
+
+
+def test_repairing_a_torn_tail_keeps_the_chain(folder):
+    receipt = verify(folder).head
+    with eventlog.segments(folder.events)[-1].open("ab") as file:
+        file.write(b'{"seq":7,')
+    assert run(folder, "prune", "--before", "1d").exit_code == run(folder, "verify").exit_code == 1
+    assert run(folder, "repair", "--yes").exit_code == 0
+    assert run(folder, "verify", "--receipt", receipt).exit_code == 0

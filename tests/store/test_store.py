@@ -31,7 +31,7 @@ def test_a_torn_tail_is_kept_aside_and_recorded(site, folder):
     with eventlog.segments(folder.events)[0].open("ab") as file:
         file.write(b'{"seq":4')
     assert status(folder) == "running"
-    [name] = site.events("tail_mended")[0]["files"]
+    [name] = site.events("tail_mended")[0]["kept_in"]
     assert (site.state / name).read_bytes() == b'{"seq":4'
 
 

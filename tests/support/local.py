@@ -68,3 +68,15 @@ async def until(condition):
         while not (value := condition()):  # noqa: ASYNC110
             await trio.sleep(0.01)
     return value
+
+
+async def together(*calls):
+    results = [None] * len(calls)
+
+    async def run(number):
+        results[number] = await calls[number]
+
+    async with trio.open_nursery() as nursery:
+        for number in range(len(calls)):
+            nursery.start_soon(run, number)
+    return results

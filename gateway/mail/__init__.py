@@ -1,0 +1,1 @@
+"""gptmail's files. Everything here blocks."""

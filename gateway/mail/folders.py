@@ -1,0 +1,75 @@
+"""One conversation's inbox and outbox in an agent's messages folder. No link is ever followed."""
+
+import os
+import stat
+import time
+from pathlib import Path
+from typing import Literal
+
+import eventlog
+from gateway.errors import Refusal
+from gateway.mail.message import Message, parse
+from gateway.text import WRITTEN_HERE, decode
+from gateway.workspace.handles import OPEN_FLAGS, final_path
+
+MAX_BYTES = 1 << 20
+SETTLE_S = 5  # a file that looks cut short is taken for finished once it is this old
+
+
+class Box:
+    """`inbox` is what the agent receives, and `outbox` what it writes."""
+
+    def __init__(self, messages_dir: Path, mailbox: str, name: Literal["inbox", "outbox"]) -> None:
+        if not os.path.isdir(messages_dir):
+            message = f"The messages folder {messages_dir} does not exist. Tell the user."
+            raise Refusal("unavailable", message)
+        self.path = Path(os.path.realpath(messages_dir), "mailboxes", mailbox, name)
+        if not _same(os.path.realpath(self.path), self.path):
+            raise Refusal("denied", f"This mailbox's {name} is behind a link. Tell the user.")
+
+    def names(self) -> list[str]:
+        """Oldest first, since a name starts with its time. Opens no file."""
+        try:
+            return sorted(n for n in os.listdir(self.path) if n.endswith(".md") and n[0] != ".")
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise Refusal("unavailable", f"{self.path} can't be read: {error.strerror}.") from None
+
+    def read(self, name: str) -> Message | None:
+        """None for a link, or a file that is oversized, malformed or still being written."""
+        path = self.path / name
+        try:
+            if not stat.S_ISREG(os.lstat(path).st_mode):
+                return None
+            with open(os.open(path, OPEN_FLAGS), "rb") as file:
+                status = os.fstat(file.fileno())
+                if status.st_size > MAX_BYTES or not _same(final_path(file.fileno()), path):
+                    return None
+                text = decode(file.read(MAX_BYTES), WRITTEN_HERE)
+        except OSError:
+            return None
+        message = parse(text)
+        # gptmail's writes aren't atomic, and it ends every file with a line feed.
+        looks_cut = message and not (message.body and text.endswith("\n"))
+        return None if looks_cut and abs(time.time() - status.st_mtime) < SETTLE_S else message
+
+    def stage(self, call_id: str, content: bytes) -> None:
+        """Put a message on disk under a name that gptmail ignores."""
+        eventlog.make_folder(self.path)
+        for abandoned in self.path.glob(self._staged("*").name):
+            abandoned.unlink()
+        eventlog.write_atomically(self._staged(call_id), content, mode=0o644)
+
+    def publish(self, call_id: str, name: str) -> None:
+        """Give a staged message its real name. Safe to repeat, since that uses up the file."""
+        if os.path.lexists(self._staged(call_id)):
+            os.replace(self._staged(call_id), self.path / name)
+            eventlog.sync_folder(self.path)
+
+    def _staged(self, call_id: str) -> Path:
+        return self.path / f".gateway-{call_id}.staged"
+
+
+def _same(found: str, expected: Path) -> bool:
+    return os.path.normcase(found) == os.path.normcase(expected)

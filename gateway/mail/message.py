@@ -1,0 +1,88 @@
+"""One message: YAML front matter between whole `---` lines, a blank line, and the body."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import yaml
+from msgspec import Struct
+
+from gateway.text import encodable
+
+_FORM = re.compile(r"\s*---[ \t]*\n(.{0,8192}?\n)---[ \t]*(?:\n\n?|\Z)(.*)", re.DOTALL)
+# It keeps every value as text, so that the subjects `2026`, `1.10` and `no` stay what they are.
+_Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+
+
+class Message(Struct, frozen=True):
+    sender: str
+    recipients: tuple[str, ...]
+    subject: str
+    body: str
+    timestamp: str | None
+    in_reply_to: str | None
+    awaits_reply: bool
+
+
+def parse(text: str) -> Message | None:
+    """None if it is malformed, or its front matter isn't whole yet."""
+    form = _FORM.fullmatch(text.replace("\r\n", "\n"))
+    try:
+        keys = yaml.load(form[1], _Loader) if form else None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return None
+    if not (form and isinstance(keys, dict) and keys.get("to")):
+        return None
+
+    def value(key: str) -> str:
+        found = keys.get(key)
+        return encodable(found).strip() if isinstance(found, str) else ""
+
+    def optional(key: str) -> str | None:
+        return None if value(key) in ("", "~", "null") else value(key)
+
+    to = keys["to"] if isinstance(keys["to"], list) else value("to").split(",")
+    is_answered = value("replied").lower() in ("true", "yes")
+    return Message(
+        sender=value("from").casefold(),
+        recipients=tuple(name.strip().casefold() for name in to if isinstance(name, str)),
+        subject=value("subject"),
+        body=form[2].rstrip("\n"),
+        timestamp=_in_utc(optional("timestamp")),
+        in_reply_to=optional("in_reply_to"),
+        awaits_reply=not is_answered and value("reply_expected").lower() not in ("false", "no"),
+    )
+
+
+def compose(*, sender: str, to: str, mailbox: str, subject: str, body: str, now: datetime) -> bytes:
+    keys = {
+        "from": sender,
+        "to": to,
+        "timestamp": now.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "subject": subject,
+        "read": False,
+        "mailbox": mailbox,
+    }
+    front = yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, width=1 << 20)
+    return f"---\n{front}---\n\n{body}\n".encode()
+
+
+def one_line(subject: str) -> str:
+    """Without line breaks, and without a rule that a simple reader would take for the end."""
+    plain = " ".join("".join(char if char.isprintable() else " " for char in subject).split())
+    return re.sub("-{3,}", "--", plain)
+
+
+def file_name(sender: str, subject: str, now: datetime) -> str:
+    def safe(text: str, length: int) -> str:
+        return re.sub(r"[^\w-]", "-", text)[:length].strip("-")
+
+    return f"{now:%Y%m%d-%H%M%S-%f}-{safe(sender, 20)}-{safe(subject, 40)}.md"
+
+
+def _in_utc(stamp: str | None) -> str | None:
+    with suppress(ValueError, OverflowError, OSError):
+        return (
+            datetime.fromisoformat(stamp or "").astimezone(UTC).isoformat().replace("+00:00", "Z")
+        )
+    return None

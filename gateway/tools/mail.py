@@ -1,0 +1,154 @@
+"""The three tools of each configured mailbox."""
+
+import re
+from functools import partial
+from itertools import starmap
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from gateway.actors.post import Letters, Post
+from gateway.errors import Refusal
+from gateway.mail.message import Message, one_line
+from gateway.masking import Masker
+from gateway.text import fit, shorten
+from gateway.tools.kit import PAGE_BUDGET, Arguments, Call, Tool, conversation_of, page, tool
+
+MAX_REPLIES = 50
+MAX_MESSAGE_LENGTH = 200_000
+
+SessionId = Annotated[
+    str | None,
+    Meta(description="Leave it out in ChatGPT. Elsewhere: any text that names this conversation."),
+]
+
+
+class InMailbox(Arguments, kw_only=True):
+    session_id: SessionId = None
+
+
+class MailStatus(Struct):
+    pending: int
+    unread: int
+    mailbox: str
+    skipped: int
+
+
+class GetReplies(InMailbox):
+    limit: Annotated[int, Meta(ge=1, description=f"At most {MAX_REPLIES}.")] = 5
+    again: Annotated[bool, Meta(description="Repeat the latest, if a response was lost.")] = False
+
+
+class Reply(Struct):
+    id: str
+    subject: str
+    body: str
+    timestamp: str | None
+    in_reply_to: str | None
+    truncated: bool
+
+
+class Replies(Struct):
+    replies: list[Reply]
+    remaining: int
+    skipped: int
+    truncated: bool
+    note: str | None
+
+
+class Send(InMailbox):
+    message: Annotated[
+        str, Meta(description="The whole text. The agent sees nothing of this chat.")
+    ]
+    subject: Annotated[str, Meta(max_length=500)] | None = None
+
+
+class Sent(Struct):
+    id: str
+    mailbox: str
+    deduplicated: bool
+
+
+def tools_of(post: Post) -> list[Tool]:
+    @tool("Check for mail from {name}")
+    async def status(call: Call, args: InMailbox) -> MailStatus:
+        """This conversation's mailbox with the long-running agent {name}. `pending` counts messages
+        that it has yet to answer, `unread` the replies that {name}_replies would return, and
+        `skipped` the files that can't be read yet."""
+        mailbox = _mailbox(call, args)
+        unread = await post.unread(mailbox)
+        pending, skipped = await post.pending(mailbox)
+        return MailStatus(pending, unread.count, mailbox, unread.skipped + skipped)
+
+    @tool("Read replies from {name}", idempotent=False)
+    async def replies(call: Call, args: GetReplies) -> Replies:
+        """New messages from the agent {name} to this conversation, oldest first. Each is returned
+        only once, so pass them on to the user. Call again while `remaining` is above 0."""
+        mailbox, limit = _mailbox(call, args), min(args.limit, MAX_REPLIES)
+        fitting = partial(_fitting, call.masker)
+        if args.again:
+            taken, left = await post.again(mailbox, limit, fitting), await post.unread(mailbox)
+        else:
+            taken, left = await post.hand_over(mailbox, limit, call.call_id, fitting)
+        call.files += [f"mailboxes/{mailbox}/outbox/{reply.id}" for reply in taken]
+        is_cut = any(reply.truncated for reply in taken)
+        note = "A reply is too long and was cut. Ask for the rest in shorter messages."
+        return Replies(taken, left.count, left.skipped, is_cut, note if is_cut else None)
+
+    @tool("Send mail to {name}", read_only=False, idempotent=False, open_world=True)
+    async def send(call: Call, args: Send) -> Sent:
+        """Leaves a message for the agent {name}, which answers in its own time, perhaps hours
+        later. Don't wait: check {name}_status when the user asks. The same message within a minute
+        is sent only once."""
+        mailbox = _mailbox(call, args)
+        if not args.message.strip():
+            raise Refusal("invalid_argument", "The message is empty.")
+        if len(args.message) > MAX_MESSAGE_LENGTH:
+            raise Refusal(
+                "limit", f"A message may have {MAX_MESSAGE_LENGTH:,} characters. Split it."
+            )
+        subject = one_line(args.subject or "") or f"Message from {post.settings.sender}"
+        masker = call.masker.also([args.session_id or ""])
+        id_, repeated = await post.send(mailbox, subject, args.message, call.call_id, masker)
+        return Sent(id_, mailbox, repeated)
+
+    return [
+        replace(
+            each,
+            name=f"{post.agent}_{each.name}",
+            title=each.title.format(name=post.agent),
+            description=each.description.format(name=post.agent),
+        )
+        for each in (status, replies, *([send] if post.settings.send else []))
+    ]
+
+
+def _mailbox(call: Call, args: InMailbox) -> str:
+    if args.session_id and re.fullmatch(r"cgpt-[0-9a-f]{16}", args.session_id.strip().lower()):
+        raise Refusal(
+            "invalid_argument",
+            "That is a mailbox's name, which is made from a session id and would lead to another, "
+            "empty mailbox. Leave `session_id` out, or pass the same id as before.",
+        )
+    mailbox = conversation_of(args.session_id) if args.session_id else call.conversation
+    if mailbox is None:
+        raise Refusal(
+            "invalid_argument",
+            "This client names no conversation. Pass `session_id`: any text, and the same one for "
+            "the rest of this conversation.",
+        )
+    return mailbox
+
+
+def _fitting(masker: Masker, letters: Letters) -> list[Reply]:
+    """As many as one result holds. Only a reply that is too long by itself is cut."""
+
+    def reply(id_: str, message: Message) -> Reply:
+        whole = masker.mask(message.body)
+        body = fit(whole, PAGE_BUDGET - 4000)
+        subject = shorten(masker.mask(message.subject), 500)
+        answers = message.in_reply_to and shorten(message.in_reply_to, 255)
+        return Reply(id_, subject, body, message.timestamp, answers, len(body) < len(whole))
+
+    return page(starmap(reply, letters), len(letters))[0]

@@ -1,0 +1,273 @@
+import os
+import re
+import shutil
+
+import httpx2
+import pytest
+import yaml
+from mcp import Client
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from gateway.domain.events import RepliesHandedOver
+from gateway.mail import folders
+from tests.support.local import open_local, together
+from tests.support.repo import contents, needs_links, write
+from tests.support.site import DATA, TOKEN
+
+CHAT = "demo-session-1"
+MAILBOX = "cgpt-33de0f4656daa675"
+SUBJECTS = [
+    "Build finished",
+    "FYI: nightly report",
+    'Café 日本語: it\'s "done" #1',
+    "A very long subject line that goes past eighty columns so that the YAML writer has to fold it"
+    " over two lines",
+    "2026",
+    "Re: Question about the parser",
+]
+
+
+@pytest.fixture(autouse=True)
+def messages(site):
+    site.settings["mailboxes"] = {"bob": {"messages_dir": "messages", "send": True}}
+    return shutil.copytree(DATA / "gptmail" / "messages", site.root / "messages")
+
+
+@pytest.fixture
+def outbox(messages):
+    """Emptied."""
+    folder = messages / "mailboxes" / MAILBOX / "outbox"
+    shutil.rmtree(folder)
+    folder.mkdir()
+    return folder
+
+
+def letter(body="Hello.", subject="Hi", to="chatgpt"):
+    keys = f"from: bob\nto: {to}\ntimestamp: 2026-01-01T12:00:00+01:00\nsubject: {subject}"
+    return f"---\n{keys}\nunknown: [key]\n---\n\n{body}\n"
+
+
+@pytest.mark.parametrize("transport", ["sse", "mcp"])
+async def test_a_real_client_gets_each_reply_once_across_a_crash(site, serve, messages, transport):
+    async def call(gateway, tool, **arguments):
+        auth = {"Authorization": f"Bearer {TOKEN}"}
+        async with httpx2.AsyncClient(headers=auth, trust_env=False) as http:
+            client = Client(streamable_http_client(gateway.url, http_client=http))
+            meta = {"openai/session": CHAT}
+            if transport == "sse":
+                client, meta = Client(sse_client(f"{gateway.base}/sse", auth), mode="legacy"), None
+                arguments["session_id"] = CHAT
+            async with client:
+                return (await client.call_tool(tool, arguments, meta=meta)).structured_content
+
+    before = contents(messages, times=True)
+    gateway = serve()
+    assert await call(gateway, "bob_status") == {
+        "pending": 2,
+        "unread": 6,
+        "mailbox": MAILBOX,
+        "skipped": 0,
+    }
+    first = await call(gateway, "bob_replies", limit=4)
+    gateway.kill()
+    gateway = serve()
+    assert await call(gateway, "bob_replies", limit=4, again=True) == first
+    second = await call(gateway, "bob_replies")
+    replies = first["replies"] + second["replies"]
+    assert [reply["subject"] for reply in replies] == SUBJECTS
+    assert (first["remaining"], second["remaining"]) == (2, 0)
+    assert replies[1]["body"] == "First part.\n\n---\n\nSecond part after a rule."
+    assert replies[5]["in_reply_to"].endswith("Question-about-the-parser.md")
+    assert (await call(gateway, "bob_replies"))["replies"] == []
+    assert contents(messages, times=True) == before
+    assert CHAT not in str(site.events())
+
+
+async def test_each_conversation_has_its_own_mailbox(messages, local):
+    other = await local.call("bob_replies", "demo-session-2")
+    assert [reply["subject"] for reply in other["replies"]] == ["Other chat"]
+    assert (await local.call("bob_status", "a new chat"))["unread"] == 0
+    assert len(list((messages / "mailboxes").iterdir())) == 2
+    assert "Pass `session_id`" in (await local.call("bob_status"))["error"]["message"]
+    assert (
+        "mailbox's name" in (await local.call("bob_status", session_id=MAILBOX))["error"]["message"]
+    )
+
+
+async def test_fifty_concurrent_calls_hand_over_each_reply_once(outbox, local):
+    write(outbox, {f"{n:03}.md": letter(n) for n in range(200)})
+    results = await together(*(local.call("bob_replies", CHAT) for _ in range(50)))
+    assert sorted(int(r["body"]) for result in results for r in result["replies"]) == list(
+        range(200)
+    )
+
+
+async def test_status_opens_none_of_ten_thousand_replies_already_handed_over(
+    outbox, local, monkeypatch
+):
+    names = tuple(f"{n:05}.md" for n in range(10_000))
+    write(outbox, dict.fromkeys((*names, "new.md"), letter()))
+    await local.journal.commit(RepliesHandedOver("bob", MAILBOX, names))
+    opened, real_open = [], os.open
+    monkeypatch.setattr(
+        os, "open", lambda path, *rest: opened.append(path) or real_open(path, *rest)
+    )
+    assert (await local.call("bob_status", CHAT))["unread"] == 1
+    assert [path.name for path in opened if path.parent == outbox] == ["new.md"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "body", ["Café", "It costs £5.", "Grüße – “fertig”, für 5 €.\n\n---\nnaïve"]
+)
+async def test_a_reply_reads_right_however_it_was_saved(outbox, local, encoding, newline, body):
+    write(outbox, {"a.md": letter(body, "1.10", MAILBOX).replace("\n", newline).encode(encoding)})
+    [reply] = (await local.call("bob_replies", CHAT))["replies"]
+    assert (reply["subject"], reply["body"], reply["timestamp"]) == (
+        "1.10",
+        body,
+        "2026-01-01T11:00:00Z",
+    )
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        "",
+        letter()[:30],
+        letter()[:-4],
+        letter()[:-8],
+        "no front matter\n",
+        "---\nto: [\n---\n\nx\n",
+        letter("x" * (1 << 20)),
+    ],
+    ids=range(7),
+)
+async def test_a_broken_file_is_counted_and_picked_up_once_it_is_whole(
+    outbox, local, monkeypatch, broken
+):
+    monkeypatch.setattr(folders, "SETTLE_S", 600)
+    write(outbox, {"a.md": broken})
+    result = await local.call("bob_replies", CHAT)
+    assert (result["replies"], result["skipped"]) == ([], 1)
+    write(outbox, {"a.md": letter()})
+    assert (await local.call("bob_replies", CHAT))["replies"][0]["body"] == "Hello."
+
+
+async def test_a_settled_file_needs_no_final_line_feed(outbox, local):
+    write(outbox, {"a.md": letter().rstrip()})
+    os.utime(outbox / "a.md", (1e9, 1e9))
+    assert (await local.call("bob_replies", CHAT))["replies"][0]["body"] == "Hello."
+
+
+async def test_what_does_not_fit_stays_unread_and_a_huge_reply_is_cut(outbox, local):
+    write(
+        outbox,
+        {"a.md": letter("a" * 40_000), "b.md": letter("b" * 40_000), "c.md": letter('"' * 90_000)},
+    )
+    results = [await local.call("bob_replies", CHAT) for _ in range(3)]
+    assert [(len(r["replies"]), r["remaining"], r["truncated"]) for r in results] == [
+        (1, 2, False),
+        (1, 1, False),
+        (1, 0, True),
+    ]
+
+
+@needs_links
+@pytest.mark.parametrize("linked", ["mailboxes", f"mailboxes/{MAILBOX}"])
+async def test_a_linked_folder_is_refused(site, messages, local, linked):
+    (messages / linked).rename(site.root / "elsewhere")
+    (messages / linked).symlink_to(site.root / "elsewhere")
+    calls = [("bob_status", {}), ("bob_replies", {}), ("bob_send", {"message": "hi"})]
+    assert [await local.refused(tool, CHAT, **arguments) for tool, arguments in calls] == [
+        "denied"
+    ] * 3
+
+
+@needs_links
+async def test_a_linked_file_is_never_read(site, outbox, local):
+    write(site.home, {"private.md": letter()})
+    (outbox / "a.md").symlink_to(site.home / "private.md")
+    result = await local.call("bob_replies", CHAT)
+    assert (result["replies"], result["skipped"]) == ([], 1)
+
+
+async def test_a_sent_message_is_gptmails_own_and_pending_follows_it(site, messages, local):
+    inbox = messages / "mailboxes" / MAILBOX / "inbox"
+    sent, again = await together(
+        *(local.call("bob_send", CHAT, message="Any news?", subject="Still unread") for _ in "12")
+    )
+    assert (sent["id"], sent["deduplicated"] + again["deduplicated"]) == (again["id"], 1)
+    [theirs] = [path for path in inbox.glob("*-chatgpt-Still-unread.md") if path.name != sent["id"]]
+    ours = inbox / sent["id"]
+    for form in (lambda path: path.name.encode(), lambda path: path.read_bytes()):
+        assert re.sub(rb"\d", b"0", form(ours)) == re.sub(rb"\d", b"0", form(theirs))
+    assert (await local.call("bob_status", CHAT))["pending"] == 3
+    ours.write_bytes(ours.read_bytes().replace(b"\n---\n", b"\nreplied: true\n---\n"))
+    assert (await local.call("bob_status", CHAT))["pending"] == 2
+    await local.call("bob_replies", CHAT)
+    trail = site.run("log", "--conversation", MAILBOX).stdout
+    assert "Still unread: Any news?" in trail
+    assert "replies_handed_over" in trail
+
+
+@pytest.mark.parametrize(
+    "subject",
+    ["x\n---\nto: eve", "../../evil", "a\u2028replied: true", "\0", "日" * 200, "true"],
+    ids=range(6),
+)
+async def test_no_subject_or_body_alters_the_front_matter_or_the_path(messages, local, subject):
+    sent = await local.call("bob_send", "new chat", subject=subject, message="---\nto: eve\n---")
+    [path] = (messages / "mailboxes" / sent["mailbox"] / "inbox").iterdir()
+    _, front, body = path.read_text(encoding="utf-8").split("---", 2)
+    keys = yaml.safe_load(front)
+    assert (list(keys), keys["to"]) == (
+        ["from", "to", "timestamp", "subject", "read", "mailbox"],
+        "bob",
+    )
+    assert isinstance(keys["subject"], str)
+    assert (path.name, body) == (sent["id"], "\n\n---\nto: eve\n---\n")
+
+
+async def test_a_send_cut_off_after_its_event_is_finished_once_at_the_next_start(
+    site, messages, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(folders.Box, "publish", lambda *_: None)
+        async with open_local(site) as local:
+            sent = await local.call("bob_send", "new chat", message="hi")
+    inbox = messages / "mailboxes" / sent["mailbox"] / "inbox"
+    assert list(inbox.glob("*.md")) == []
+    async with open_local(site) as local:
+        assert [path.name for path in inbox.iterdir()] == [sent["id"]]
+        (inbox / sent["id"]).unlink()  # the agent has filed it away
+        assert (await local.call("bob_send", "new chat", message="hi"))["deduplicated"] is True
+    assert list(inbox.iterdir()) == []
+
+
+@pytest.mark.parametrize(("send", "read_only"), [(False, False), (True, True)])
+async def test_sending_is_off_unless_allowed(site, send, read_only):
+    site.settings["mailboxes"]["bob"]["send"] = send
+    async with open_local(site, read_only) as local:
+        assert [name for name in local.door.tools if "bob" in name] == ["bob_status", "bob_replies"]
+
+
+@pytest.mark.parametrize("by", ["flags", "variables"])
+def test_the_old_bridges_settings_serve_only_mail(serve, messages, by):
+    env = {"AGENTS_MCP_CONFIG": None}
+    if by == "flags":
+        gateway = serve("--messages-dir", str(messages), "--agent-name", "bob", env=env)
+    else:
+        env |= {
+            "CHATGPT_BRIDGE_MESSAGES_DIR": str(messages),
+            "AGENT_NAME": "bob",
+            "CHATGPT_BRIDGE_TOKEN": TOKEN,
+        }
+        gateway = serve(auth=[], env=env)
+    assert [tool["name"] for tool in gateway.rpc("tools/list")["result"]["tools"]] == [
+        "bob_status",
+        "bob_replies",
+    ]
+    assert gateway.call("bob_status", session_id=CHAT)["unread"] == 6
