@@ -14,3 +14,11 @@ npm install --prefix .cache/node --no-package-lock --no-audit --no-fund --loglev
     @anthropic-ai/claude-code@2.1.358 \
     @modelcontextprotocol/sdk@1.32.3 \
     @modelcontextprotocol/conformance@0.2.0-alpha.12
+
+# Debian's own pair, so that the driver matches the browser and Selenium fetches neither.
+if ! command -v chromium >/dev/null || ! command -v chromedriver >/dev/null; then
+    as_root=()
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" apt-get install -qq --yes --no-install-recommends chromium chromium-driver
+fi

@@ -1,0 +1,27 @@
+"""`ui`: the audit trail as a page."""
+
+import click
+import trio
+
+from gateway.cli.options import Places, parse_point, parse_time, with_places
+from gateway.cli.terminal import progress_bar, say, show
+from gateway.server.loopback import bind
+from gateway.server.page.app import serve
+from gateway.server.page.views import TimeSyntax
+
+
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: a free one."
+)
+@with_places
+def command(places: Places, port: int) -> None:
+    """Serve the audit trail as a read-only page on 127.0.0.1, and print its URL."""
+    folder, times = places.with_log(), TimeSyntax(parse_time, parse_point)
+    with bind(port) as listener:
+        trio.run(serve, folder, listener, times, progress_bar("Indexing"), _announce)
+
+
+def _announce(url: str) -> None:
+    show(url)
+    say("Anyone on this machine who has that URL can read the trail. Ctrl-C stops the page.")

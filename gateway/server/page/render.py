@@ -1,0 +1,75 @@
+"""Templates to HTML. Every value is escaped, and no character in it can hide or reorder others."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import urlencode
+
+import jinja2
+
+from gateway.audit import wording
+from gateway.text import printable
+
+# Harmless to a terminal, but a browser draws nothing for them. Tags can spell a whole prompt.
+_INVISIBLE = re.compile(r"[\u00ad\u200b\u2060-\u2064\ufeff\U000e0000-\U000e007f]")
+_LONGEST = 100_000  # characters
+_DIFF_MARKS = {"+": "added", "-": "removed", "@": "hunk"}
+
+
+def render(template: str, **context: object) -> str:
+    return _templates.get_template(f"{template}.html").render(context)
+
+
+def _visible(value: object) -> object:
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    text = "\n".join(map(printable, value.replace("\r\n", "\n").split("\n")))
+    return _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _link(view: str, **parameters: object) -> str:
+    """Relative, which keeps the key in the URL and out of the HTML."""
+    query = urlencode({name: value for name, value in parameters.items() if value}, doseq=True)
+    return f"./{view}?{query}" if query else f"./{view}"
+
+
+def _clipped(text: str) -> str:
+    rest = len(text) - _LONGEST
+    return f"{text[:_LONGEST]}\n[`show` has the other {rest:,} characters.]" if rest > 0 else text
+
+
+def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
+    """Each line with its class. Only in a hunk does `---` start a removed line."""
+    in_hunk = False
+    for line in diff.removesuffix("\n").split("\n"):
+        in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
+        yield _DIFF_MARKS.get(line[:1], "context") if in_hunk else "heading", line
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    finalize=_visible,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals["link"] = _link
+_templates.filters.update(
+    clipped=_clipped,
+    diff_lines=_diff_lines,
+    duration=_duration,
+    local_time=wording.local_time,
+    number="{:,}".format,
+    one_line=printable,
+    summary=wording.summary,
+    tone=wording.tone,
+    usage=wording.usage_in_words,
+)
