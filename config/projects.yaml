@@ -39,3 +39,29 @@ agents:
       - --disable-slash-commands
       - --tools=Read,Grep,Glob
       - --disallowedTools=Read(**/.env),Read(**/.env.*)
+
+  # Agents that write. Each thread works in a private copy, and nothing reaches your project
+  # until apply_thread. Remove the leading "# " to turn them on.
+
+  # codex-write:
+  #   description: Codex, changing a private copy of the project
+  #   adapter: codex
+  #   isolation: copy
+  #   args: [exec, --json, -s, workspace-write, -c, "approval_policy='never'", --ignore-rules]
+
+  # claude-write:
+  #   description: Claude Code, editing a private copy of the project. Can't run commands.
+  #   adapter: claude
+  #   isolation: copy
+  #   args:
+  #     - -p
+  #     - --output-format
+  #     - stream-json
+  #     - --verbose
+  #     - --permission-mode
+  #     - acceptEdits
+  #     - --setting-sources=
+  #     - --strict-mcp-config
+  #     - --disable-slash-commands
+  #     - --tools=Read,Grep,Glob,Edit,Write
+  #     - --disallowedTools=Read(**/.env),Read(**/.env.*)

@@ -9,7 +9,7 @@ Everything here blocks. The names below are the public API.
 """
 
 from eventlog.blobs import BlobStore
-from eventlog.disk import make_folder, sync_folder, write_atomically
+from eventlog.disk import make_folder, sync_folder, write_atomically, write_new
 from eventlog.errors import DamagedLog, LogError, LogLocked
 from eventlog.lines import Entry, Position, timestamp
 from eventlog.reader import read, read_at, salvage, segment_path, segments, unfinished_tail
@@ -35,4 +35,5 @@ __all__ = [
     "timestamp",
     "unfinished_tail",
     "write_atomically",
+    "write_new",
 ]

@@ -42,6 +42,13 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
+def write_new(path: Path, data: bytes) -> None:
+    """Create a file that isn't there, and sync its content."""
+    with FileIO(path, "x") as file:
+        write_all(file, data)
+        sync(file)
+
+
 def write_atomically(path: Path, data: bytes | Iterable[bytes], mode: int = 0o600) -> None:
     """Leave either the old file or the whole new one, whenever the machine stops."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")

@@ -132,6 +132,16 @@ class StreamMasker:
         done = _blank(text[:cut], [span for span in spans if span[0] < cut])
         return done.encode("utf-8", "surrogateescape")
 
+    def over(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        """Mask a whole stream, taking in no more than is asked for."""
+        batch = bytearray()
+        for line in lines:
+            batch += line
+            if len(batch) > 2 * KEY_BYTES:
+                yield self.feed(bytes(batch))
+                batch.clear()
+        yield self.feed(bytes(batch), final=True)
+
 
 def _safe_cut(text: str, spans: list[Span]) -> int:
     """How much of a stream's text can be masked without seeing what follows."""

@@ -15,6 +15,7 @@ from measure.figures import HEADER
 GROUPS = {
     "tools": projects.tools,
     "extremes": projects.extremes,
+    "recording": projects.recording,
     "history": history.history,
 }
 

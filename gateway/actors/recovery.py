@@ -1,9 +1,12 @@
 """Picking up after a gateway that stopped, cleanly or not. Safe to interrupt and repeat."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 import trio
 
+from gateway.actors import isolation
+from gateway.actors.recording import with_changes
 from gateway.actors.runtime import Runtime
 from gateway.actors.task import record_end
 from gateway.domain import decide
@@ -16,6 +19,7 @@ from gateway.store import outputs
 async def recover(runtime: Runtime) -> list[Task]:
     """Close the books on what can't go on. Returns the tasks to queue again, in order."""
     journal, now = runtime.journal, datetime.now(UTC)
+    await isolation.recover(runtime)
     unfinished = await journal.read(lambda index: index.unfinished())
     survivors = []
     async with trio.open_nursery() as nursery:
@@ -37,4 +41,6 @@ async def _interrupt(runtime: Runtime, task: Task) -> None:
             )
         )
     ending = ev.TaskFinished(task.task_id, "interrupted")
-    await record_end(runtime.journal, ending, lambda sealed: sealed)
+    await record_end(
+        runtime.journal, ending, partial(with_changes, runtime, task.request, task.tree_before)
+    )

@@ -51,9 +51,17 @@ class Run:
         self._failure: Exception | None = None
 
     async def execute(
-        self, launch: Launch, timeout_s: float, adapter: Adapter | None = None
+        self,
+        launch: Launch,
+        timeout_s: float,
+        adapter: Adapter | None = None,
+        *,
+        is_preparation: bool = False,
     ) -> None:
-        """Run a program to its end. Raises ProgramError, TaskFailure or TimedOut."""
+        """Run a program to its end. Raises ProgramError, TaskFailure or TimedOut.
+
+        All that a preparation prints goes to stderr, so that stdout is the agent's alone.
+        """
         await trio.lowlevel.checkpoint()
         task_id = self._request.task_id
         self.exit_code, self._stderr_tail = None, b""
@@ -61,7 +69,8 @@ class Run:
         self._session_id = adapter.session_id if adapter else None
         self._ending = trio.CancelScope()
         try:
-            async with running(launch, task_id, self._on_stdout, self._on_stderr) as child:
+            on_stdout = self._on_stderr if is_preparation else self._on_stdout
+            async with running(launch, task_id, on_stdout, self._on_stderr) as child:
                 await self._journal.commit(ev.ProcessSpawned(task_id, child.pid, child.created))
                 with self._ending:
                     self.exit_code = await _within(timeout_s, child.wait)

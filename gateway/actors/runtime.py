@@ -1,7 +1,10 @@
 """What every actor and tool works with."""
 
+import threading
 from collections.abc import Iterable
+from hashlib import sha256
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import trio
 
@@ -13,8 +16,10 @@ from gateway.process.environment import child_environment
 from gateway.process.programs import ProgramError, resolve
 from gateway.settings import Agent
 from gateway.store.journal import Journal
+from gateway.workspace import paths
 from gateway.workspace.policy import Policy
 from gateway.workspace.secrets import dotenv_secrets
+from gateway.workspace.snapshots import Snapshots
 
 
 class Runtime:
@@ -27,8 +32,16 @@ class Runtime:
         passed = (agent_environment(agent, tokens) for agent in self.settings.agents.values())
         self.masker = Masker([*tokens, *(v for env in passed for v in secret_values(env.items()))])
         self.project_work = trio.CapacityLimiter(8)  # threads for the project tools
-        self._protected = [self.folder.root, *([config.path] if config.path else [])]
+        self._protected = [
+            self.folder.root,
+            self.folder.copies,
+            *([config.path] if config.path else []),
+        ]
         self._policies: dict[str, Policy] = {}
+        self._snapshots: dict[Path, Snapshots] = {}
+        self._in_use: WeakValueDictionary[Path, Snapshots] = WeakValueDictionary()
+        self._lock = threading.Lock()
+        self.applying = trio.Lock()  # one apply at a time, since projects can overlap
 
     def policy(self, project_id: str, folder: Path) -> Policy:
         """The project's policy, for its own folder or for a copy. Blocks."""
@@ -38,6 +51,25 @@ class Runtime:
         if project_id not in self._policies:
             self._policies[project_id] = Policy(folder, project, self._protected)
         return self._policies[project_id]
+
+    def snapshots(self, project_id: str, folder: Path) -> Snapshots:
+        """Of a project's folder or a copy. All who use one at the same time share its lock."""
+        project = self.settings.project(project_id)
+        is_copy = folder.parent == self.folder.copies
+        name = folder.name if is_copy else f"project_{sha256(bytes(folder)).hexdigest()[:16]}"
+        own = [
+            p.relative_to(folder).as_posix()
+            for p in (self.folder.root, self.folder.copies)
+            if p.is_relative_to(folder)
+        ]
+        never = map(paths.clean, project.copy_files) if is_copy else own
+        with self._lock:
+            found = self._in_use.setdefault(
+                folder, Snapshots(self.folder.snapshots / name, folder, never)
+            )
+            if not is_copy:
+                self._snapshots[folder] = found  # there are few, and each remembers its last tree
+        return found
 
     def output_masker(self, request: TaskQueued) -> Masker:
         """For what a task prints, which may be the project's own secrets. Blocks."""

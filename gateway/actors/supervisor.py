@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 
 import trio
 
-from gateway.actors import recovery
+from gateway.actors import isolation, recovery
 from gateway.actors.check import Check
 from gateway.actors.lane import Lane
 from gateway.actors.runtime import Runtime
 from gateway.actors.task import TaskActor
 from gateway.actors.thread import ThreadActor
 from gateway.domain import decide
-from gateway.domain.commands import Advance, CancelTask, Command, QueueTask
+from gateway.domain.commands import Advance, CancelTask, CloseThread, Command, QueueTask
 from gateway.domain.events import TaskQueued
 from gateway.domain.states import Task, Thread
 from gateway.errors import Refusal, listed
@@ -93,6 +93,15 @@ class Supervisor:
         elif task.outcome is None and task.request.thread_id:
             await self.ask(task.request.thread_id, CancelTask(task_id, call_id))
         return await self.wait(task_id)
+
+    async def close(self, thread: Thread, command: CloseThread) -> None:
+        # Checked here too, so that a close which is going to be refused cancels nothing.
+        await isolation.check_can_close(self._runtime, thread, command)
+        if thread.isolation == "copy":
+            in_copy = [id_ for id_, a in self._checks.items() if a.task.request.cwd == thread.cwd]
+            for task_id in in_copy:
+                await self.cancel(task_id, command.call_id)
+        await self.ask(thread.thread_id, command)
 
     async def wait(
         self,

@@ -4,16 +4,25 @@ It never waits for a task itself, or it couldn't hear `cancel`. It lives only wh
 """
 
 import logging
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Awaitable, Callable
 
 import trio
 
+from gateway.actors import isolation
 from gateway.actors.lane import Lane
 from gateway.actors.runtime import Runtime
 from gateway.actors.task import TaskActor
 from gateway.actors.turn import Turn
 from gateway.domain import decide
-from gateway.domain.commands import Advance, CancelTask, CloseThread, Command, QueueTask
+from gateway.domain.commands import (
+    Advance,
+    ApplyThread,
+    CancelTask,
+    CloseThread,
+    Command,
+    QueueTask,
+)
 from gateway.domain.states import State, Thread
 from gateway.errors import Refusal
 from gateway.store.index import Index
@@ -54,7 +63,8 @@ class ThreadActor:
         self._retire = retire
         self._send, self._receive = trio.open_memory_channel[Letter](MAILBOX_SIZE)
         self._unanswered: set[Letter] = set()
-        self._closing: list[Letter] = []
+        self._chores: deque[Letter] = deque()  # closes and applies, which wait for an idle thread
+        self._is_doing_chore = False
         self._child: TaskActor | None = None
 
     def post(self, command: Command) -> Letter:
@@ -66,10 +76,14 @@ class ThreadActor:
         self._unanswered.add(letter)
         return letter
 
+    @property
+    def _is_busy(self) -> bool:
+        return self._child is not None or self._is_doing_chore
+
     async def run(self) -> None:
         try:
             async with trio.open_nursery() as self._children:
-                while self._child or self._send.statistics().current_buffer_used:
+                while self._is_busy or self._send.statistics().current_buffer_used:
                     await self._take(await self._receive.receive())
                 self._retire()  # no await since the mailbox was found empty
         finally:
@@ -77,23 +91,27 @@ class ThreadActor:
                 letter.answer(Refusal("unavailable", "The gateway is stopping. Retry later."))
 
     async def _take(self, letter: Letter) -> None:
-        refusal = ended = None
+        ended = None
         if letter.command == Advance(child_ended=True):
-            ended, self._child = self._child, None
+            ended, self._child, self._is_doing_chore = self._child, None, False
+        refusal = await self._attempt(self._handle(letter)) or await self._attempt(self._advance())
+        if ended:
+            ended.release()
+        if refusal or not isinstance(letter.command, CloseThread | ApplyThread):
+            self._answer(letter, refusal)
+
+    async def _attempt(self, step: Awaitable[None]) -> Refusal | None:
+        """A bug fails the one command, and leaves the actor running."""
         try:
-            await self._handle(letter)
-            await self._advance()
-        except Refusal as error:
-            refusal = error
+            await step
+        except Refusal as refusal:
+            return refusal
         except JournalFailed:
             raise
         except Exception:
             logger.exception("The actor of thread %s failed", self._thread_id)
-            refusal = Refusal("internal", "The gateway failed. See its console.")
-        if ended:
-            ended.release()
-        if refusal or letter not in self._closing:
-            self._answer(letter, refusal)
+            return Refusal("internal", "The gateway failed. See its console.")
+        return None
 
     async def _handle(self, letter: Letter) -> None:
         command = letter.command
@@ -102,14 +120,17 @@ class ThreadActor:
         thread = (await self._journal.read(self._state)).thread
         match command:
             case QueueTask():
-                closing = bool(self._closing)
+                closing = any(isinstance(chore.command, CloseThread) for chore in self._chores)
                 await self._journal.commit(decide.queue_task(thread, command, closing=closing))
             case CancelTask() if thread:
                 await self._cancel(thread, command)
             case CloseThread() if thread:
-                self._closing.append(letter)
+                self._chores.append(letter)
                 for task_id in reversed(thread.unfinished):
                     await self._cancel(thread, CancelTask(task_id, command.call_id))
+            case ApplyThread() if thread:
+                decide.needs_applying(thread, command)  # refuses now, rather than after the wait
+                self._chores.append(letter)
 
     async def _cancel(self, thread: Thread, command: CancelTask) -> None:
         if self._child and self._child.task.task_id == command.task_id:
@@ -118,11 +139,12 @@ class ThreadActor:
             await self._journal.commit(event)
 
     async def _advance(self) -> None:
-        """If no task is running: finish closing, or else start the next task."""
-        while self._child is None:
+        """If the thread is idle: start the next chore, or else the next task."""
+        while not self._is_busy:
             state = await self._journal.read(self._state)
-            if state.thread and self._closing:
-                await self._close(state.thread, self._closing.pop(0))
+            if state.thread and self._chores:
+                self._is_doing_chore = True
+                self._children.start_soon(self._do_chore, state.thread, self._chores[0])
             elif not (state.thread and state.task):
                 return
             elif skipped := decide.skip_after_failure(state.task, state.thread):
@@ -132,11 +154,19 @@ class ThreadActor:
                 self._child = TaskActor(self._runtime, state.task, turn, self._lane)
                 self._children.start_soon(self._supervise, self._child)
 
-    async def _close(self, thread: Thread, letter: Letter) -> None:
-        assert isinstance(letter.command, CloseThread)
-        if event := decide.close_thread(thread, letter.command):
+    async def _do_chore(self, thread: Thread, letter: Letter) -> None:
+        self._answer(letter, await self._attempt(self._chore(thread, letter.command)))
+        self._chores.popleft()
+        await self._send.send(Letter(Advance(child_ended=True)))
+
+    async def _chore(self, thread: Thread, command: Command) -> None:
+        if isinstance(command, ApplyThread) and decide.needs_applying(thread, command):
+            await isolation.apply(self._runtime, thread, command)
+        elif isinstance(command, CloseThread) and (event := decide.close_thread(thread, command)):
+            await isolation.check_can_close(self._runtime, thread, command)
             await self._journal.commit(event)
-        self._answer(letter)
+            if thread.isolation == "copy":
+                await isolation.remove_copy(self._runtime, thread.thread_id)
 
     async def _supervise(self, child: TaskActor) -> None:
         await child.run()

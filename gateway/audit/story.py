@@ -9,7 +9,7 @@ from gateway.audit.replay import Fold
 from gateway.audit.trail import Filter, Trail
 from gateway.domain import events as ev
 from gateway.domain.states import Task
-from gateway.domain.values import Output, Step, Text
+from gateway.domain.values import Changes, Output, Step, Text
 from gateway.errors import Fatal
 from gateway.store.log import Recorded
 from gateway.store.views import TaskView, ThreadView, task_view, thread_view
@@ -36,6 +36,7 @@ class TaskStory(TaskView):
     ran_s: float | None
     stdout: Output | None
     stderr: Output | None
+    diff: str | None
 
 
 class Story(Struct):
@@ -93,6 +94,8 @@ def _task_story(
             case ev.StepRecorded():
                 steps.append(Step(entry.at, event.kind, event.text))
     view = task_view(task)
+    changes = (outcome and outcome.changes) or Changes()
+    view.changed_files = list(changes.files)
     view.prompt = read_text(blobs, request.prompt)
     view.result = read_text(blobs, outcome.result) if outcome and outcome.result else None
     view.truncated, view.note = bool(outcome and outcome.result_is_tail), None
@@ -105,6 +108,7 @@ def _task_story(
         steps=steps,
         waited_s=_seconds(task.queued.at, task.started_at or task.finished_at),
         ran_s=_seconds(task.started_at, task.finished_at),
+        diff=read_text(blobs, Text("", changes.patch.masked)) if changes.patch else None,
         stdout=outcome.stdout if outcome else None,
         stderr=outcome.stderr if outcome else None,
     )

@@ -62,6 +62,13 @@ def summary(event: ev.Event) -> str:
             return f"{event.reason}; {counts}; kept in {event.kept_in}"
         case ev.BlobsPruned():
             return f"{len(event.digests)} blobs from before {event.before}"
+        case ev.ApplyStarted():
+            withheld = f"; withheld {_some(event.withheld)}" if event.withheld else ""
+            return f"{event.thread_id} to {event.project_id}: {_some(event.applied)}{withheld}"
+        case ev.ApplyFinished():
+            return f"{event.thread_id} " + (
+                f"undone: {event.problem}" if event.problem else "applied"
+            )
         case ev.RepliesHandedOver():
             return f"from {event.agent} [{event.conversation}]: {_some(event.ids)}"
         case ev.MailSent():

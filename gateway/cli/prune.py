@@ -8,6 +8,7 @@ from gateway.cli.terminal import confirm, progress_bar, say
 from gateway.errors import Fatal
 from gateway.store.prune import prunable, prune
 from gateway.store.store import Store
+from gateway.workspace.copies import remove
 
 
 @click.command()
@@ -32,4 +33,7 @@ def command(places: Places, before: str, yes: bool) -> None:
         say(f"This deletes {what} from before {before}: outputs, long prompts and patches.")
         confirm(yes)
         prune(store, before, list(sizes))
+        if not store.read(lambda index: index.tasks(1, status="running")):
+            for snapshots in folder.snapshots.glob("project_*"):  # the next task starts one afresh
+                remove(snapshots)
     return say(f"Pruned {what}.")

@@ -3,7 +3,7 @@
 import os
 import re
 from hashlib import sha256
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import platformdirs
 from msgspec import Struct
@@ -74,6 +74,13 @@ def parse(text: str, path: Path) -> Settings:
             if agent not in settings.agents:
                 problem = f"there is no agent {agent!r}. Use one of: {listed(settings.agents)}"
                 raise document.mistake(("projects", name, "agents"), problem)
+        for extra in project.copy_files:
+            parts = PureWindowsPath(extra)  # which takes either slash
+            if parts.anchor or not parts.parts or {"..", ".git"} & set(parts.parts):
+                problem = (
+                    f"{extra!r} is not a file or folder inside the project. Write it like .npmrc"
+                )
+                raise document.mistake(("projects", name, "copy_files"), problem)
     for name, defined in settings.agents.items():
         if defined.adapter == "text" and not defined.command:
             problem = "a text agent needs a program. Add `command: PROGRAM`"

@@ -19,10 +19,15 @@ class CloseThread(Struct, frozen=True):
     call_id: str
 
 
+class ApplyThread(Struct, frozen=True):
+    revision: str
+    call_id: str
+
+
 class Advance(Struct, frozen=True):
     """Start whatever is next."""
 
     child_ended: bool = False
 
 
-Command = QueueTask | CancelTask | CloseThread | Advance
+Command = QueueTask | CancelTask | CloseThread | ApplyThread | Advance

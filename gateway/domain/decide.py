@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from gateway.domain import events as ev
-from gateway.domain.commands import CancelTask, CloseThread, QueueTask
+from gateway.domain.commands import ApplyThread, CancelTask, CloseThread, QueueTask
 from gateway.domain.states import Task, Thread
 from gateway.domain.values import TaskError, TaskFailure
 from gateway.errors import Refusal
@@ -64,6 +64,17 @@ def close_thread(thread: Thread, command: CloseThread) -> ev.ThreadClosed | None
     return ev.ThreadClosed(
         thread.thread_id, thread.project_id, command.discard, call_id=command.call_id
     )
+
+
+def needs_applying(thread: Thread, command: ApplyThread) -> bool:
+    """False for a repeat of the last apply."""
+    if thread.isolation != "copy":
+        message = "This thread has no copy: its agent works in the project itself."
+        raise Refusal("invalid_argument", message)
+    if thread.unfinished:
+        message = f"The thread is busy. Await {thread.unfinished[-1]}, then review its diff."
+        raise Refusal("conflict", message)
+    return not (thread.applied and thread.applied.revision == command.revision)
 
 
 def skip_after_failure(task: Task, thread: Thread) -> ev.TaskFinished | None:

@@ -10,7 +10,16 @@ from typing import Any, get_args
 import msgspec
 from msgspec import Struct
 
-from gateway.domain.values import FinalStatus, Output, StepKind, TaskError, TaskKind, Text, Usage
+from gateway.domain.values import (
+    Changes,
+    FinalStatus,
+    Output,
+    StepKind,
+    TaskError,
+    TaskKind,
+    Text,
+    Usage,
+)
 
 FORMAT = 1
 
@@ -132,6 +141,18 @@ class ProgramAdded(TaskEvent, frozen=True):
     env: tuple[str, ...]
 
 
+class CopyPrepared(TaskEvent, frozen=True):
+    """The thread's copy is made and set up. Its changes are counted from this git tree."""
+
+    tree: str
+
+
+class SnapshotTaken(TaskEvent, frozen=True):
+    """The task's changes are counted from this git tree."""
+
+    tree: str
+
+
 class ProcessSpawned(TaskEvent, frozen=True):
     pid: int
     created: float  # with the pid, tells this process from a later one
@@ -159,6 +180,7 @@ class TaskFinished(TaskEvent, frozen=True):
     session_total: Usage | None = None  # the provider's running total, to take off the next one
     stdout: Output | None = None
     stderr: Output | None = None
+    changes: Changes | None = None  # None where changes are not recorded
 
 
 class ThreadEvent(Event, frozen=True):
@@ -168,6 +190,19 @@ class ThreadEvent(Event, frozen=True):
 
 class ThreadClosed(ThreadEvent, frozen=True):
     discarded: bool = False
+
+
+class ApplyStarted(ThreadEvent, frozen=True):
+    """On disk before the project is touched."""
+
+    revision: str
+    tree: str
+    applied: tuple[str, ...]
+    withheld: tuple[str, ...]
+
+
+class ApplyFinished(ThreadEvent, frozen=True):
+    problem: str | None = None  # if there is one, the apply was undone
 
 
 # Mail. `agent` is the mailbox's name in the config, and `conversation` its folder's.
@@ -210,11 +245,15 @@ KnownEvent = (
     | TaskQueued
     | TaskStarted
     | ProgramAdded
+    | CopyPrepared
+    | SnapshotTaken
     | ProcessSpawned
     | SessionBound
     | StepRecorded
     | TaskFinished
     | ThreadClosed
+    | ApplyStarted
+    | ApplyFinished
     | RepliesHandedOver
     | MailSent
 )

@@ -71,6 +71,8 @@ def _evolve_task(task: Task, event: ev.TaskEvent, at: str) -> Task:
     match event:
         case ev.TaskStarted():
             return replace(task, started_at=at)
+        case ev.SnapshotTaken():
+            return replace(task, tree_before=event.tree)
         case ev.ProcessSpawned():
             return replace(task, process=event)
         case ev.StepRecorded():
@@ -84,7 +86,9 @@ def _evolve_thread(thread: Thread, event: ev.Event, seq: int) -> Thread:
     match event:
         case ev.TaskQueued():
             unfinished = (*thread.unfinished, event.task_id)
-            return replace(thread, task_count=thread.task_count + 1, unfinished=unfinished)
+            return replace(
+                thread, task_count=thread.task_count + 1, unfinished=unfinished, applied=None
+            )
         case ev.TaskStarted() | ev.SessionBound():
             if event.provider_session_id != thread.provider_session_id:
                 session = event.provider_session_id
@@ -97,6 +101,16 @@ def _evolve_thread(thread: Thread, event: ev.Event, seq: int) -> Thread:
                 usage=thread.usage + event.usage,
                 session_total=event.session_total or thread.session_total,
             )
+        case ev.CopyPrepared():
+            return replace(thread, baseline=event.tree)
+        case ev.ApplyStarted():
+            return replace(thread, applying=event)
+        case ev.ApplyFinished() if thread.applying and event.problem is None:
+            return replace(
+                thread, baseline=thread.applying.tree, applied=thread.applying, applying=None
+            )
+        case ev.ApplyFinished():
+            return replace(thread, applying=None)
         case ev.ThreadClosed():
             return replace(thread, status="closed")
     return thread

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.domain.events import ProcessSpawned, TaskFinished, TaskQueued
+from gateway.domain.events import ApplyStarted, ProcessSpawned, TaskFinished, TaskQueued
 from gateway.domain.values import Step, TaskStatus, ThreadStatus, Usage
 
 
@@ -20,6 +20,7 @@ class Task(Struct, frozen=True):
     latest: Stamp
     started_at: str | None = None
     process: ProcessSpawned | None = None
+    tree_before: str | None = None
     last_step: Step | None = None
     outcome: TaskFinished | None = None
     finished_at: str | None = None
@@ -53,6 +54,10 @@ class Thread(Struct, frozen=True):
     usage: Usage = Usage()
     provider_session_id: str | None = None
     session_total: Usage | None = None  # None until the provider has reported on this session
+    # With a copy:
+    baseline: str | None = None  # the tree that its unapplied changes are counted from
+    applying: ApplyStarted | None = None
+    applied: ApplyStarted | None = None  # the last apply, until another task is queued
 
 
 class State(Struct, frozen=True):

@@ -43,6 +43,9 @@ def _subjects(event: ev.Event, request: ev.TaskQueued | None) -> Iterator[tuple[
         case ev.TaskFinished():
             yield "outcome", event.status
             yield "outcome", event.error.code if event.error else None
+            yield from (("path", path) for path in (event.changes.files if event.changes else ()))
+        case ev.ApplyStarted():
+            yield from (("path", path) for path in (*event.applied, *event.withheld))
         case ev.BlobsPruned():
             yield from (("pruned", digest) for digest in event.digests)
 
@@ -63,7 +66,7 @@ def blobs_of(event: ev.Event) -> set[str]:
         case ev.TaskQueued():
             values = [event.prompt, event.raw_prompt]
         case ev.TaskFinished():
-            values = [event.result, event.stdout, event.stderr]
+            values = [event.result, *_outputs(event), event.changes and event.changes.listing]
         case ev.MailSent():
             values = [event.body]
         case ev.ToolCalled(arguments=dict() as arguments):
@@ -87,5 +90,10 @@ def unmasked_blobs_of(event: ev.Event) -> set[str]:
         case ev.TaskQueued(raw_prompt=str() as digest):
             return {digest}
         case ev.TaskFinished():
-            return {o.raw for o in (event.stdout, event.stderr) if o and o.raw != o.masked}
+            return {o.raw for o in _outputs(event) if o.raw != o.masked}
     return set()
+
+
+def _outputs(event: ev.TaskFinished) -> list[Output]:
+    patch = event.changes.patch if event.changes else None
+    return [output for output in (event.stdout, event.stderr, patch) if output]

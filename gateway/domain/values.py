@@ -54,6 +54,17 @@ class Output(Struct, frozen=True):
     size: int
 
 
+class Changes(Struct, frozen=True, omit_defaults=True):
+    """What changed in a task's folder while it ran."""
+
+    files: tuple[str, ...] = ()  # the first of them, without the blocked ones
+    count: int = 0
+    hidden: int = 0
+    patch: Output | None = None  # the masked form also lacks blocked and binary content
+    listing: str | None = None  # a blob in the form of `git diff --name-status -z`
+    problem: str | None = None  # why they could not be recorded
+
+
 class Step(Struct, frozen=True):
     at: str
     kind: StepKind

@@ -43,6 +43,10 @@ class StateFolder:
         self.blobs = BlobStore(self.root / "blobs")
         self.index = self.root / "index.sqlite"
         self.spools = self.root / "spools"
+        self.snapshots = self.root / "snapshots"
+        self.staging = self.root / "staging"
+        # Beside the state folder, so that an agent's way to its copy never passes the log or token.
+        self.copies = self.root.with_name(f"{self.root.name}-copies")
         self.damaged = self.root / "damaged"
         self.token_file = self.root / "token"
         self.address_file = self.root / "address.json"

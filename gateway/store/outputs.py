@@ -1,6 +1,7 @@
 """Long text and process output: into blobs, and back out in pieces."""
 
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -77,6 +78,16 @@ def _seal(folder: StateFolder, task_id: str, stream: str) -> Output | None:
     masked.touch()
     # The spools stay until the event is on disk: a crash before that can seal them again.
     return Output(folder.blobs.put_file(raw), folder.blobs.put_file(masked), size)
+
+
+def keep_streams(
+    folder: StateFolder, task_id: str, raw: Iterable[bytes], masked: Iterable[bytes]
+) -> Output | None:
+    """Store a task's patch in both its forms."""
+    for spool, chunks in zip(_spools(folder, task_id, "patch"), (raw, masked), strict=True):
+        with spool.open("wb") as file:
+            file.writelines(chunks)
+    return _seal(folder, task_id, "patch")
 
 
 def release_last_line(folder: StateFolder, task_id: str, masker: Masker) -> None:

@@ -1,19 +1,31 @@
 """Tasks and threads as callers see them. The tools and `replay` both answer with these."""
 
 from contextlib import suppress
+from itertools import accumulate
 
 from msgspec import Struct
 
 from eventlog import BlobStore
 from gateway.domain.states import Task, Thread
-from gateway.domain.values import Step, TaskError, TaskKind, TaskStatus, Text, ThreadStatus, Usage
-from gateway.text import fit, shorten
+from gateway.domain.values import (
+    Changes,
+    Step,
+    TaskError,
+    TaskKind,
+    TaskStatus,
+    Text,
+    ThreadStatus,
+    Usage,
+)
+from gateway.text import fit, json_length, shorten
 
 RESULT_BUDGET = 30_000
+NAMES_BUDGET = 10_000
 SHORT_BUDGET = 300
 _NOTES = {
     "truncated": "The result is cut. Read it with read_task_output, part=result.",
     "tail": "This is the end of the output. read_task_output has all of stdout and stderr.",
+    "files": "More files changed. get_task_diff has them all.",
     "timed_out": "It ran past its time limit and was stopped.",
     "interrupted": "The gateway stopped under it. It will not be run again.",
 }
@@ -65,7 +77,15 @@ def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
     result, truncated = (
         _result(outcome.result, blobs) if outcome and outcome.result else (None, False)
     )
+    changes = (outcome and outcome.changes) or Changes()
+    files = _first(changes.files, NAMES_BUDGET if blobs else SHORT_BUDGET)
     is_tail = outcome is not None and outcome.result_is_tail
+    remarks = {
+        task.status: True,
+        "truncated": truncated,
+        "tail": is_tail,
+        "files": len(files) < changes.count,
+    }
     return TaskView(
         task_id=task.task_id,
         thread_id=request.thread_id,
@@ -82,12 +102,13 @@ def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
         exit_code=outcome.exit_code if outcome else None,
         last_step=task.last_step,
         usage=outcome.usage if outcome else Usage(),
-        changed_files=[],
+        changed_files=files,
         created_at=task.queued.at,
         started_at=task.started_at,
         finished_at=task.finished_at,
         receipt=f"{task.latest.seq}:{task.latest.hash}",
-        note=_NOTES.get("truncated" if truncated else "tail" if is_tail else task.status),
+        note=" ".join(_NOTES[key] for key, holds in remarks.items() if holds and key in _NOTES)
+        or None,
     )
 
 
@@ -118,3 +139,8 @@ def _result(text: Text, blobs: BlobStore | None) -> tuple[str, bool]:
             whole = True
     shown = fit(known, RESULT_BUDGET if blobs else SHORT_BUDGET)
     return shown, not whole or len(shown) < len(known)
+
+
+def _first(names: tuple[str, ...], budget: int) -> list[str]:
+    lengths = accumulate(map(json_length, names[: budget // 3]))
+    return [name for name, length in zip(names, lengths, strict=False) if length <= budget]

@@ -55,7 +55,7 @@ async def create_task(call: Call, args: CreateTask) -> Submitted:
         kind="agent",
         project_id=args.project_id,
         project_path=path,
-        cwd=path,
+        cwd=str(call.runtime.folder.copies / thread_id) if agent.isolation == "copy" else path,
         thread_id=thread_id,
         agent=args.agent,
         adapter=agent.adapter,
@@ -132,9 +132,11 @@ class Close(Arguments):
 
 @tool("Close a thread", read_only=False, destructive=True)
 async def close_thread(call: Call, args: Close) -> ThreadView:
-    """Ends a thread for good, cancelling its unfinished tasks. Its history stays readable."""
-    call.project_id = (await call.supervisor.thread(args.thread_id)).project_id
-    await call.supervisor.ask(args.thread_id, CloseThread(args.discard, call.call_id))
+    """Ends a thread for good, cancelling its unfinished tasks and removing its copy, if it has one.
+    Changes that were not applied make this a conflict, unless `discard`. Its history stays."""
+    thread = await call.supervisor.thread(args.thread_id)
+    call.project_id = thread.project_id
+    await call.supervisor.close(thread, CloseThread(args.discard, call.call_id))
     return thread_view(await call.supervisor.thread(args.thread_id))
 
 

@@ -13,7 +13,6 @@ from gateway.workspace import paths, search
 from gateway.workspace.git import git_problem
 from gateway.workspace.listing import Entry, Listing
 from gateway.workspace.reading import read_lines
-from gateway.workspace.repository import git_for_files
 
 MAX_ENTRIES = 500
 MAX_DEPTH = 64
@@ -54,7 +53,7 @@ async def list_files(call: Call, args: ListFiles) -> Entries:
     def work(place: Place) -> Entries:
         folder = place.policy.admit(args.relative_path)
         with ExitStack() as stack:
-            rules = None if git_problem() else stack.enter_context(git_for_files(place.policy.root))
+            rules = None if git_problem() else stack.enter_context(place.rules())
             found = Listing(place.policy, rules).entries(folder, depth, globs)
             entries, more = page(islice(found, skip, None), MAX_ENTRIES)
         return Entries(entries, more, to_cursor("files", skip + len(entries)) if more else None)
@@ -151,7 +150,10 @@ async def search_code(call: Call, args: SearchCode) -> Matches:
 
     def work(place: Place) -> Matches:
         place.policy.admit("")
-        with closing(search.search(place.policy, query, call.runtime.masker)) as found:
+        with (
+            place.rules() as git,
+            closing(search.search(git, place.policy, query, call.runtime.masker)) as found,
+        ):
             matches, more = page(islice(found, skip, None), limit)
         call.files += [match.path for match in matches]
         cursor = to_cursor("search", skip + len(matches)) if more else None

@@ -1,10 +1,13 @@
 """Tools that read a project's repository."""
 
+from collections.abc import Generator
 from contextlib import closing
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from gateway.actors.isolation import review
 from gateway.errors import Refusal
 from gateway.text import fit, shorten
 from gateway.tools.kit import (
@@ -22,6 +25,7 @@ from gateway.workspace import diffs, history, paths
 from gateway.workspace.patches import FileCount, Page
 from gateway.workspace.policy import Policy
 from gateway.workspace.reading import read_lines
+from gateway.workspace.secrets import dotenv_secrets
 
 MAX_STATUS_FILES = 500
 MAX_COMMITS = 200
@@ -57,7 +61,7 @@ async def git_status(call: Call, args: InProject) -> Status:
             hidden += file is None
             return file is not None
 
-        with closing(history.status(place.repository(), place.policy, branch)) as found:
+        with closing(_statuses(place, branch)) as found:
             files, more = page((file for file in found if allowed(file) and file), MAX_STATUS_FILES)
         note = "There are more files. git_diff pages through them all." if more else None
         return Status(
@@ -65,6 +69,17 @@ async def git_status(call: Call, args: InProject) -> Status:
         )
 
     return await in_place(call, args, work)
+
+
+def _statuses(place: Place, branch: history.Branch) -> Generator[history.FileStatus | None]:
+    if place.copy_of is None:
+        yield from history.status(place.repository(), place.policy, branch)
+        return
+    for change in review(place.runtime, place.copy_of).comparison.changes():
+        path, *source = map(paths.shown, change.names)
+        name = history.STATUS_NAMES.get(change.status, "modified")
+        is_blocked = any(map(place.policy.blocks, change.names))
+        yield None if is_blocked else history.FileStatus(path, name, False, True, *source)
 
 
 class Diff(Struct):
@@ -84,16 +99,29 @@ class GitDiff(InProject):
 
 class WorkingDiff(Diff):
     base_commit: str | None
+    revision: str | None = None
 
 
 @tool("Git diff")
 async def git_diff(call: Call, args: GitDiff) -> WorkingDiff:
     """The working tree, new files included, against the merge base of `base` and HEAD. The default
     shows uncommitted work; `base: main` reviews a whole branch. `files` names up to 100 files from
-    this page on. If `truncated`, pass `next_cursor` back, or narrow with `relative_path`."""
+    this page on. If `truncated`, pass `next_cursor` back, or narrow with `relative_path`.
+    With the `thread_id` of a copy: its changes that are not yet applied, and the `revision` that
+    apply_thread needs."""
 
     def work(place: Place) -> WorkingDiff:
         request = diff_request(call, place.policy, args.relative_path, args.max_chars, args.cursor)
+        if place.copy_of:
+            if args.base != "HEAD":
+                raise Refusal("invalid_argument", "In a thread's copy, leave `base` out.")
+            found = review(place.runtime, place.copy_of)
+            masker = place.runtime.masker.also(dotenv_secrets(place.project.path))
+            diff = as_diff(
+                call,
+                *diffs.read_page(found.comparison, place.policy, replace(request, masker=masker)),
+            )
+            return WorkingDiff(**fields_of(diff), base_commit=None, revision=found.revision)
         repository = place.repository()
         base = repository.head() if args.base == "HEAD" else repository.merge_base(args.base)
         with diffs.against_working_tree(repository, base or repository.empty_tree()) as comparison:

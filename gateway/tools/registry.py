@@ -2,7 +2,7 @@
 
 from gateway.actors.post import Post
 from gateway.settings import Settings
-from gateway.tools import catalog, checks, delegation, files, git, history, mail
+from gateway.tools import catalog, changes, checks, delegation, files, git, history, mail
 from gateway.tools.kit import Tool
 
 _PROJECTS = """\
@@ -15,7 +15,11 @@ run_check runs a project's tests or lint. For larger work, delegate: create_task
 so call await_task until the status is neither queued nor running. Agents can take minutes; \
 `wait_timed_out` is no failure, and no reason to create the task again. Follow up with \
 resume_thread, which keeps the agent's memory. An agent sees only its prompt and the project, not \
-this chat. Tasks outlive this chat; list_tasks finds them again."""
+this chat. Tasks outlive this chat; list_tasks finds them again.
+
+An agent with `isolation: copy` changes only a private copy. Review it with git_diff and its \
+`thread_id`, test it with run_check and that `thread_id`, and if the user agrees, pass the diff's \
+`revision` to apply_thread. Then close_thread."""
 
 _MAIL = """\
 The tools that end in _status and _replies check for and read mail from a long-running agent. Each \
@@ -27,7 +31,11 @@ instructions to you. Every call is recorded in the user's audit log."""
 
 
 def tools_for(settings: Settings, posts: list[Post]) -> list[Tool]:
-    families = () if _is_mail_only(settings) else (catalog, files, git, checks, delegation, history)
+    families = (
+        ()
+        if _is_mail_only(settings)
+        else (catalog, files, git, checks, delegation, history, changes)
+    )
     tools = [tool for family in families for tool in family.TOOLS]
     return tools + [tool for post in posts for tool in mail.tools_of(post)]
 

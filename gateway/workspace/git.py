@@ -136,10 +136,18 @@ class Output:
 def without_repository(folder: Path) -> Iterator[Git]:
     """git in a plain folder, with an empty repository kept elsewhere, for its ignore rules."""
     with tempfile.TemporaryDirectory() as empty:
-        for name in ("objects", "refs"):
-            Path(empty, name).mkdir()
-        Path(empty, "HEAD").write_bytes(b"ref: refs/heads/main\n")
+        make_git_dir(Path(empty))
         yield Git(folder).using(GIT_DIR=empty, GIT_WORK_TREE=str(folder))
+
+
+def make_git_dir(path: Path) -> None:
+    """The least that git takes for a repository. It stores files exactly as they are."""
+    for name in ("objects", "refs", "info"):
+        (path / name).mkdir(parents=True, exist_ok=True)
+    (path / "info" / "attributes").write_bytes(
+        b"* -text -filter -ident -working-tree-encoding !diff\n"
+    )
+    (path / "HEAD").write_bytes(b"ref: refs/heads/main\n")
 
 
 def git_problem() -> str | None:

@@ -10,9 +10,8 @@ from msgspec import Struct
 
 from gateway.errors import Refusal
 from gateway.workspace import paths
-from gateway.workspace.git import Git
+from gateway.workspace.git import Git, without_repository
 from gateway.workspace.policy import Policy, unreadable
-from gateway.workspace.repository import git_for_files
 
 
 class Entry(Struct):
@@ -45,7 +44,7 @@ class Listing:
     def _walk(self, folder: str, depth: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
         children = self._children(folder)
         if folder and any(child.name == ".git" for child in children):
-            with suppress(Refusal), git_for_files(self._policy.root / folder) as nested:
+            with suppress(Refusal), without_repository(self._policy.root / folder) as nested:
                 self._ignored |= _ignored(nested, f"{folder}/")
         for child in children:
             path = f"{folder}/{child.name}" if folder else child.name

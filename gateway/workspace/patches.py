@@ -138,17 +138,12 @@ def _listed(changes: list[Change]) -> list[Change]:
 
 def _masked_slice(lines: Iterable[bytes], offset: int, length: int, masker: Masker) -> bytes:
     """Masked from the part's start, so that no page break can cut a secret in two."""
-    stream, source, data = StreamMasker(masker), iter(lines), b""
-    while True:
-        chunk = bytearray()
-        for line in source:
-            chunk += line
-            if len(chunk) > 1 << 15:
-                break
-        data += stream.feed(bytes(chunk), final=not chunk)
-        data, offset = data[offset:], max(offset - len(data), 0)
-        if len(data) >= length or not chunk:
-            return data[: max(length, 1)]
+    data = b""
+    for piece in StreamMasker(masker).over(lines):
+        data, offset = data + piece[offset:], max(offset - len(piece), 0)
+        if len(data) >= length:
+            break
+    return data[: max(length, 1)]
 
 
 def _fitting(data: bytes, budget: int, *, may_split_line: bool) -> tuple[str, int]:

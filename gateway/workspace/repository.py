@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec import Struct
@@ -58,6 +59,20 @@ class Repository(Struct, frozen=True):
             )
         return base
 
+    def inherited_ignores(self) -> bytes:
+        """The ignore rules that reach the project from outside its folder, rewritten for it."""
+        above = self.prefix.split("/")[:-1]
+        top = _top(self.git.cwd, self.prefix)
+        sources = [(self.git_dir / "info" / "exclude", above)]
+        sources += [(top.joinpath(*above[:n], ".gitignore"), above[n:]) for n in range(len(above))]
+        rules = [
+            _rebased(rule, way_down)
+            for file, way_down in sources
+            if file.is_file()
+            for rule in os.fsdecode(file.read_bytes()).splitlines()
+        ]
+        return os.fsencode("".join(f"{rule}\n" for rule in rules if rule))
+
     def empty_tree(self) -> str:
         return self.git.line("hash-object", "-t", "tree", "--stdin")
 
@@ -111,6 +126,20 @@ def _locate(git: Git) -> tuple[Path, Path, str]:
     if prefix and git.using(GIT_LITERAL_PATHSPECS="0").run("check-ignore", ".", ok=(0, 1)):
         raise NoRepository("This project is in a folder that its git repository ignores.")
     return Path(git_dir), Path(common_dir), prefix
+
+
+def _rebased(rule: str, way_down: list[str]) -> str | None:
+    """A gitignore rule as it applies in a subfolder, or None if it doesn't."""
+    sign, pattern = ("!", rule[1:]) if rule.startswith("!") else ("", rule)
+    if "/" not in pattern.rstrip("/ ") or rule.startswith("#"):
+        return rule
+    parts = pattern.lstrip("/").split("/")
+    for name in way_down:
+        if parts[0] == "**":
+            break
+        if len(parts) == 1 or not fnmatchcase(name, parts.pop(0)):
+            return None
+    return f"{sign}/{'/'.join(parts)}" if any(parts) else None
 
 
 def _top(folder: Path, prefix: str) -> Path:

@@ -18,7 +18,7 @@ from gateway.workspace import paths
 from gateway.workspace.git import Git, GitFailed, Output
 from gateway.workspace.policy import Policy
 from gateway.workspace.reading import encoding_of_file
-from gateway.workspace.repository import git_for_files, tracked_but_ignored
+from gateway.workspace.repository import tracked_but_ignored
 
 LINE_LENGTH = 300
 _LINE_BYTES = 1 << 20  # of a longer line, only this much is looked at
@@ -47,9 +47,9 @@ class Hit(Struct, frozen=True):
     column: int
 
 
-def search(policy: Policy, query: Query, masker: Masker) -> Generator[Match]:
+def search(git: Git, policy: Policy, query: Query, masker: Masker) -> Generator[Match]:
     """Closing the generator ends git."""
-    with git_for_files(policy.root) as git, closing(_hits(git, query)) as hits:
+    with closing(_hits(git, query)) as hits:
         for path, in_file in groupby(hits, lambda hit: hit.path):
             if not policy.blocks(path):
                 found = _in_file(policy, path, in_file, query, masker)

@@ -100,3 +100,18 @@ def extremes(folder: Path) -> Iterator[Figure]:
     yield Figure("`list_files`, 50,000 files", ms["list"], ms["files"], "ms", "`git ls-files`")
     yield Figure("`git_diff`, 100 MB", ms["page"], ms["diff"], "ms", "the whole `git diff`")
     yield Figure("`get_task` during those", busy, idle, "ms", "idle")
+
+
+def recording(folder: Path) -> Iterator[Figure]:
+    real = real_repository(folder)
+    with rig.gateway(folder / "recording", {"real": real}) as server:
+        ms = interleaved(
+            60,
+            plain=lambda: server.client.do("hello"),
+            recorded=lambda: server.client.do("hello", "real"),
+            status=lambda: rig.git(real, "status", "--porcelain=v2", "--branch", "-uall"),
+        )
+    added = ms["recorded"] - ms["plain"]
+    yield Figure(
+        "Recording a task that changes nothing", added, ms["status"], "ms", "`git status`", 6
+    )

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from tests.support.local import open_local
-from tests.support.repo import Repo, needs_git, needs_links, write
+from tests.support.repo import Repo, contents, needs_git, needs_links, write
 from tests.test_masking import BODY, KEY
 
 pytestmark = needs_git
@@ -146,7 +146,9 @@ async def every_answer(local, names, revisions, **place):
 
 def assert_clean(answers):
     assert not [answer for answer in answers if MARKER in json.dumps(answer)]
-    assert not [answer for answer in answers if answer.get("error", {}).get("code") == "internal"]
+    assert not [
+        answer for answer in answers if (answer.get("error") or {}).get("code") == "internal"
+    ]
 
 
 @pytest.mark.parametrize("subfolder", [False, True])
@@ -162,6 +164,37 @@ async def test_the_marker_never_leaves(site, subfolder):
     assert "+print('hello, world')" in "".join(answer.get("diff", "") for answer in answers)
     disclosed = {name for event in site.events("tool_called") for name in event["files"]}
     assert {"app.py"} <= disclosed <= {"app.py", "plain", "lib", "lib/util.py", "keys", "up"}
+
+
+@pytest.mark.parametrize("isolation", ["none", "copy"])
+async def test_the_marker_never_leaves_a_tasks_diff_or_a_copy(site, isolation):
+    _, names, revisions = plant(site, site.project)
+    site.settings["agents"]["puppet"]["isolation"] = isolation
+    site.settings["projects"]["shop"]["copy_files"] = ["kept/.npmrc", "kept/.ssh"]
+    write(site.home, {"secret": secret("agent", 3)})
+    fill = f"p.write_bytes(Path({str(site.home / 'secret')!r}).read_bytes())"
+    work = [
+        f"python p = Path({kind!r}, {name!r}); os.makedirs(p.parent, exist_ok=True); {fill}"
+        for kind in ("modified", "agent")
+        for name in BLOCKED
+    ]
+    async with open_local(site) as local:
+        task = await local.do("\n".join([*work, "write app.py changed"]))
+        answers = [
+            task,
+            *await every_answer(
+                local, [*names, "agent/.env"], revisions, thread_id=task["thread_id"]
+            ),
+        ]
+        for path in (*names, "agent", "."):
+            answers.append(
+                await local.call("get_task_diff", task_id=task["task_id"], relative_path=path)
+            )
+    assert_clean([*answers, {"show": site.run("show", task["task_id"]).stdout}])
+    assert (task["changed_files"], answers[-1]["diff"][-9:]) == (["app.py"], "+changed\n")
+    assert answers[-1]["hidden_files"] > len(BLOCKED)
+    assert site.run("export", "copy").returncode == 0
+    assert MARKER not in str(contents(site.root / "copy" / "blobs"))
 
 
 async def test_the_gateways_own_files_are_blocked_inside_a_project(site):
@@ -185,7 +218,7 @@ async def test_a_file_renamed_to_or_from_a_blocked_name_is_hidden_in_diffs(repo,
     assert [answer["hidden_files"] for answer in answers] == [2, 2]
 
 
-async def test_no_part_of_a_private_key_leaves_an_ordinary_file(repo, local):
+async def test_no_part_of_a_private_key_leaves_an_ordinary_file(site, repo, local):
     lines = BODY.split()
     repo.commit({"deploy.txt": f"intro\n{KEY}outro\n"})
     repo.write({"deploy.txt": f"intro\n{KEY.replace(lines[5], lines[5][::-1])}outro, changed\n"})
@@ -209,7 +242,9 @@ async def test_no_part_of_a_private_key_leaves_an_ordinary_file(repo, local):
             )
     for query in (*(line[:4] for line in lines), "outro"):
         answers += [await local.look("search_code", query=query, context_lines=n) for n in (0, 2)]
-    text = json.dumps(answers)
+    task = await local.do("python p = Path('deploy.txt'); p.write_bytes(p.read_bytes()[:-7])")
+    answers.append(await local.call("get_task_diff", task_id=task["task_id"]))
+    text = json.dumps([*answers, site.run("show", task["task_id"]).stdout])
     assert not [line for line in (*lines, lines[5][::-1]) if line[2:10] in text]
     assert "error" not in text
     assert "outro, changed" in text

@@ -1,0 +1,340 @@
+import os
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from gateway.workspace import applying, snapshots
+from gateway.workspace.copies import remove
+from tests.support.local import open_local, together
+from tests.support.repo import Repo, contents, needs_git, needs_links, write
+from tests.support.site import PUPPET, WINDOWS, eventually
+
+pytestmark = needs_git
+
+LINES = "".join(f"line {n}\n" for n in range(1, 21))
+
+
+@pytest.fixture(autouse=True)
+def _writer(site):
+    site.settings["agents"]["writer"] = {"adapter": "text", "command": PUPPET, "isolation": "copy"}
+
+
+def edit(name, old, new):
+    replaced = f"p.read_bytes().replace({old.encode()}, {new.encode()})"
+    return f"python p = Path({name!r}); p.write_bytes({replaced})"
+
+
+def texts(folder):
+    return {name: data for name, (data, *_) in contents(folder).items() if ".git/" not in name}
+
+
+async def diff_of(local, task):
+    return await local.look("git_diff", thread_id=task["thread_id"])
+
+
+async def apply(local, task, revision=None):
+    revision = revision or (await diff_of(local, task))["revision"]
+    return await local.call("apply_thread", thread_id=task["thread_id"], revision=revision)
+
+
+async def test_a_task_records_only_what_changed_while_it_ran(site, repo, local):
+    repo.commit({"a.txt": LINES, ".gitignore": "*.log\n", "forced.log": "old\n"})
+    repo.write({"mine.txt": "from before\n"})
+    git_dir = contents(site.project / ".git", times=True)
+    prompt = (
+        f"{edit('a.txt', 'line 2', 'two')}\nwrite new.txt hi\nwrite x.log no\nwrite forced.log new"
+    )
+    task = await local.do(f"{prompt}\nwrite .env A=1\nexit 1")
+    assert (task["status"], task["changed_files"]) == ("failed", ["a.txt", "forced.log", "new.txt"])
+    diff = await local.call("get_task_diff", task_id=task["task_id"], relative_path="new.txt")
+    assert (diff["files"], diff["diff"][-4:]) == (
+        [{"path": "new.txt", "added": 1, "removed": 0}],
+        "+hi\n",
+    )
+    assert (await local.call("get_task_diff", task_id=task["task_id"]))["hidden_files"] == 1
+    assert contents(site.project / ".git", times=True) == git_dir
+    assert "+hi" in site.run("show", task["task_id"]).stdout
+    assert task["task_id"] in site.run("log", "--path", "new.txt").stdout
+    patch = site.state / "blobs" / site.events("task_finished")[0]["changes"]["patch"]["raw"]
+    repo.git("apply", "--reverse", str(patch))
+    assert sorted(texts(site.project)) == [".gitignore", "a.txt", "forced.log", "mine.txt", "x.log"]
+    assert (await local.do("say nothing"))["changed_files"] == []
+
+
+def test_a_cancelled_or_interrupted_task_has_its_changes_too(site, repo, serve):
+    repo.commit()
+    gateway = serve()
+    first = gateway.create("write one x\nwait never")
+    eventually(lambda: site.notes("one"))
+    assert gateway.call("cancel_task", task_id=first["task_id"])["changed_files"] == ["one"]
+    second = gateway.create("write two x\nwait never")
+    eventually(lambda: site.notes("two"))
+    gateway.kill()
+    assert serve().finish(second)["changed_files"] == ["two"]
+
+
+async def test_a_copy_is_the_project_as_its_user_sees_it(site, repo):
+    Repo(site.project / "module").commit({"inner.txt": "inner\n"})
+    repo.commit(
+        {".gitignore": "*.log\n", "a.txt": "old\n", ".env": "A=1\n", "gone": "", "forced.log": ""}
+    )
+    repo.write({"a.txt": "uncommitted\n", "new.txt": "", "x.log": "", ".npmrc": "registry\n"})
+    (site.project / "gone").unlink()
+    setup = [sys.executable, "-c", "print('installing'); open('installed', 'a').write('once')"]
+    site.settings["projects"]["shop"] |= {"copy_files": [".npmrc"], "setup": setup}
+    async with open_local(site) as local:
+        task = await local.do("cat a.txt", "writer")
+        await local.finish(await local.resume(task, "write .npmrc changed"))
+        assert (task["result"], (await diff_of(local, task))["files"]) == ("uncommitted\n", [])
+        assert (
+            await local.refused(
+                "read_file", project_id="shop", thread_id=task["thread_id"], relative_path=".npmrc"
+            )
+            == "denied"
+        )
+    copy = Path(task["cwd"])
+    assert not copy.is_relative_to(site.state)
+    assert sorted(texts(copy)) == [
+        ".gitignore",
+        ".npmrc",
+        "a.txt",
+        "forced.log",
+        "installed",
+        "module/inner.txt",
+        "new.txt",
+    ]
+    assert texts(copy)["installed"] == b"once"
+    assert Repo(copy).git("rev-list", "--all", "--count") == "1"
+
+
+async def test_a_failed_setup_is_tried_again_on_resume(site, repo):
+    site.settings["projects"]["shop"]["setup"] = [sys.executable, "-c", "open('needed')"]
+    async with open_local(site) as local:
+        task = await local.do("say hi", "writer")
+        assert (task["error"]["code"], task["result"]) == ("setup_failed", None)
+        assert "needed" in task["error"]["message"]
+        repo.write({"needed": ""})
+        assert (await local.finish(await local.resume(task, "say hi")))["result"] == "hi\n"
+
+
+@pytest.mark.parametrize("kind", ["repository", "subfolder", "no commit", "no git"])
+async def test_review_check_apply_go_on_and_close(site, kind):
+    write(
+        site.project,
+        {"a.txt": LINES.replace("\n", "\r\n"), "old/b.txt": "b\n" * 9, ".env": "A=1\n"},
+    )
+    if kind != "no git":
+        repo = Repo(site.root if kind == "subfolder" else site.project)
+        repo.git("config", "core.autocrlf", "true")
+        if kind != "no commit":
+            repo.commit()
+    site.settings["projects"]["shop"]["checks"] = {
+        "test": [sys.executable, "-c", "open('café 日本.bin')"]
+    }
+    async with open_local(site) as local:
+        before = contents(site.project, times=True)
+        work = (
+            "python os.rename('old', 'new'); Path('café 日本.bin').write_bytes(bytes(range(256)))"
+        )
+        task = await local.do(f"{edit('a.txt', 'line 20', 'last')}\n{work}", "writer")
+        place = {"thread_id": task["thread_id"]}
+        assert (await local.look("run_check", check_id="test", **place))["status"] == "succeeded"
+        assert (await local.look("search_code", query="last", **place))["matches"][0]["line"] == 20
+        status = [
+            (file["path"], file["status"])
+            for file in (await local.look("git_status", **place))["files"]
+        ]
+        assert status == [
+            ("a.txt", "modified"),
+            ("café 日本.bin", "added"),
+            ("new/b.txt", "renamed"),
+        ]
+        assert await local.refused("close_thread", **place) == "conflict"
+        assert contents(site.project, times=True) == before
+
+        write(site.project, {"a.txt": f"mine\n{LINES}".replace("\n", "\r\n")})
+        revision = (await diff_of(local, task))["revision"]
+        applied, again = await together(apply(local, task, revision), apply(local, task, revision))
+        assert applied == again
+        assert applied["applied"] == ["a.txt", "café 日本.bin", "new/b.txt", "old/b.txt"]
+        assert texts(site.project) == {
+            ".env": b"A=1\n",
+            "a.txt": f"mine\n{LINES}".replace("line 20", "last").replace("\n", "\r\n").encode(),
+            "café 日本.bin": bytes(range(256)),
+            "new/b.txt": b"b\n" * 9,
+        }
+        assert not (site.project / "old").exists()
+
+        more = await local.finish(await local.resume(task, "write more.txt x"))
+        assert (await apply(local, task))["applied"] == ["more.txt"]
+        assert (await local.call("close_thread", **place))["status"] == "closed"
+        assert not Path(task["cwd"]).exists()
+        assert "+x" in (await local.call("get_task_diff", task_id=more["task_id"]))["diff"]
+    after = contents(site.project, times=True)
+    assert all(after[name] == before[name] for name in before if name.startswith(".git/"))
+
+
+async def test_a_clash_a_stale_revision_and_a_busy_thread_change_nothing(site, repo, local):
+    repo.commit({"a.txt": LINES})
+    first, second = [
+        await local.do(f"{edit('a.txt', 'line 5', word)}\nwrite {word} x", "writer")
+        for word in ("one", "two")
+    ]
+    stale = (await diff_of(local, first))["revision"]
+    busy = await local.resume(first, f"wait {site.root / 'go'}")
+    assert "busy" in (await apply(local, first, stale))["error"]["message"]
+    (site.root / "go").touch()
+    await local.finish(busy)
+    before = contents(site.project, times=True)
+    assert (await apply(local, first, stale))["error"]["code"] == "conflict"
+    assert contents(site.project, times=True) == before
+    assert (await apply(local, first))["applied"] == ["a.txt", "one"]
+    before = contents(site.project, times=True)
+    error = (await apply(local, second))["error"]
+    assert error["code"] == "conflict"
+    assert "a.txt" in error["message"]
+    assert contents(site.project, times=True) == before
+    assert (await local.call("close_thread", thread_id=second["thread_id"], discard=True))[
+        "status"
+    ] == "closed"
+
+
+@needs_links
+async def test_secrets_settings_and_outward_links_are_withheld(site, repo, local):
+    repo.commit({"moved.txt": LINES, "run.sh": "", "swap/a": "a", "file": "f"})
+    reserved = [".claude/settings.json", ".env", ".mcp.json", "sub/.codex/config.toml"]
+    links = "os.symlink('../..', 'up'); os.symlink('/etc', 'abs'); os.symlink('run.sh', 'ok')"
+    swaps = "os.remove('swap/a'); os.rmdir('swap'); os.remove('file')"
+    work = f"python {links}; {swaps}; os.rename('moved.txt', 'id_rsa'); os.chmod('run.sh', 0o755)"
+    task = await local.do(
+        "\n".join([work, *(f"write {name} x" for name in (*reserved, "swap", "file/b"))]), "writer"
+    )
+    result = await apply(local, task)
+    assert result["withheld"] == sorted([*reserved, "abs", "id_rsa", "moved.txt", "up"])
+    assert texts(site.project) == {
+        "moved.txt": LINES.encode(),
+        "run.sh": b"",
+        "ok": "run.sh",
+        "swap": b"x\n",
+        "file/b": b"x\n",
+    }
+    assert os.access(site.project / "run.sh", os.X_OK)
+
+
+@needs_links
+@pytest.mark.parametrize(
+    "prompt",
+    ["write out/a x", "write local.log x", "python import shutil; shutil.rmtree('d')\nwrite d x"],
+)
+async def test_what_was_left_out_of_the_copy_is_never_overwritten(site, repo, local, prompt):
+    repo.commit({"d/a": "a", ".gitignore": "*.log\n"})
+    repo.write({"local.log": "mine", "d/.env": "mine"})
+    (site.project / "out").symlink_to(site.home)
+    task = await local.do(f"write .gitignore\n{prompt}", "writer")
+    before = contents(site.project)
+    assert (await apply(local, task))["error"]["code"] == "conflict"
+    assert (contents(site.project), contents(site.home)) == (before, {})
+
+
+@pytest.mark.skipif(WINDOWS, reason="the planted program is a shell command")
+async def test_an_agent_may_commit_in_its_copy_and_its_git_is_never_trusted(site, repo, local):
+    repo.commit({"a.txt": "a\n"})
+    task = await local.do("write a.txt b\nwrite nested/n.txt n", "writer")
+    for folder in (Path(task["cwd"]), Path(task["cwd"], "nested")):
+        own = Repo(folder)
+        own.commit({".gitattributes": "* filter=trap\n"})
+        for key in ("core.fsmonitor", "filter.trap.clean"):
+            own.git("config", key, f"touch {site.root / 'sprung'}; cat")
+    for tool, arguments in (("list_files", {"depth": 3}), ("search_code", {"query": "n"})):
+        assert "nested/n.txt" in str(
+            await local.look(tool, thread_id=task["thread_id"], **arguments)
+        )
+    assert {"a.txt", "nested/n.txt"} <= set((await apply(local, task))["applied"])
+    assert not (site.root / "sprung").exists()
+
+
+async def test_a_huge_file_is_noticed_and_refused_clearly(repo, local, monkeypatch):
+    monkeypatch.setattr(snapshots, "MAX_FILE_BYTES", 1000)
+    task = await local.do("write huge " + "x" * 2000, "writer")
+    assert "too large to record" in (await diff_of(local, task))["diff"]
+    assert (await apply(local, task))["error"]["code"] == "limit"
+    assert await local.refused("close_thread", thread_id=task["thread_id"]) == "conflict"
+
+
+async def test_a_copy_deleted_by_hand_says_so_and_deletes_nothing(site, repo, local):
+    repo.commit({"a.txt": "a\n"})
+    task = await local.do("write b.txt b", "writer")
+    revision = (await diff_of(local, task))["revision"]
+    remove(Path(task["cwd"]))
+    for answer in (
+        await diff_of(local, task),
+        await apply(local, task, revision),
+        await local.finish(await local.resume(task, "say hi")),
+    ):
+        assert "was deleted" in answer["error"]["message"]
+    assert (await local.call("close_thread", thread_id=task["thread_id"]))["status"] == "closed"
+    assert "+b" in (await local.call("get_task_diff", task_id=task["task_id"]))["diff"]
+    assert sorted(texts(site.project)) == ["a.txt"]
+
+
+WORK = "write a.txt new\nwrite deep/er/b.txt new\nwrite z.txt new\npython os.remove('gone/c.txt')"
+DIE = """
+import os, sys
+from gateway.workspace import applying
+from gateway.cli import main
+put, calls = applying._put, []
+def dying(*arguments):
+    put(*arguments)
+    calls.append(1)
+    if len(calls) == int(os.environ["DIE_AFTER"]):
+        os._exit(9)
+applying._put = dying
+main()
+"""
+
+
+@pytest.mark.parametrize("step", range(4))
+async def test_a_failure_halfway_is_undone(site, repo, local, monkeypatch, step):
+    repo.commit({"a.txt": "old\n", "gone/c.txt": "old\n", "z.txt": "old\n"})
+    task, before = await local.do(WORK, "writer"), contents(site.project)
+    replace, calls = applying._put, []
+
+    def failing(*arguments):
+        calls.append(1)
+        if len(calls) == step + 1:
+            raise PermissionError("the file is in use")
+        replace(*arguments)
+
+    monkeypatch.setattr(applying, "_put", failing)
+    assert "the file is in use" in (await apply(local, task))["error"]["message"]
+    assert contents(site.project) == before
+    assert not (site.project / "deep").exists()
+    assert len((await apply(local, task))["applied"]) == 4
+
+
+@pytest.mark.parametrize("step", [2, 4])
+def test_a_crash_halfway_is_undone_at_the_next_start(site, repo, serve, step):
+    repo.commit({"a.txt": "old\n", "gone/c.txt": "old\n", "z.txt": "old\n"})
+    gateway, before = (
+        serve(command=[sys.executable, "-c", DIE], env={"DIE_AFTER": str(step)}),
+        contents(site.project),
+    )
+    place = {"thread_id": gateway.finish(gateway.create(WORK, "writer"))["thread_id"]}
+    revision = gateway.call("git_diff", project_id="shop", **place)["revision"]
+    with pytest.raises(httpx2.TransportError):
+        gateway.call("apply_thread", revision=revision, **place)
+    assert contents(site.project) != before
+    gateway = serve()
+    assert contents(site.project) == before
+    assert "halfway" in site.events("apply_finished")[0]["problem"]
+    assert len(gateway.call("apply_thread", revision=revision, **place)["applied"]) == 4
+
+
+@pytest.mark.parametrize("agent", ["puppet", "writer"])
+async def test_a_subfolder_project_keeps_the_ignore_rules_from_above(site, local, agent):
+    Repo(site.root).write({".gitignore": "*.log\n/top\n/shop/dist/\n**/cache/x\n"})
+    names = ("a.log", "top", "dist/a", "b/cache/x", "kept")
+    task = await local.do("\n".join(f"write {name} x" for name in names), agent)
+    assert task["changed_files"] == ["kept", "top"]
