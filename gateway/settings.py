@@ -38,9 +38,13 @@ class Agent(Struct, frozen=True):
     timeout_s: Seconds = 3600
 
     @property
-    def argv(self) -> tuple[str, ...]:
+    def program(self) -> tuple[str, ...]:
         command = self.command or self.adapter
-        return (command, *self.args) if isinstance(command, str) else (*command, *self.args)
+        return (command,) if isinstance(command, str) else command
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return (*self.program, *self.args)
 
 
 class Mailbox(Struct, frozen=True):

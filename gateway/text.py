@@ -1,5 +1,6 @@
 """Turning bytes into text, and text into something safe to store, send or print."""
 
+import json
 import locale
 import re
 from collections.abc import Sequence
@@ -13,9 +14,10 @@ WRITTEN_HERE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030", *_
 ANYWHERE = (*WRITTEN_HERE, "utf-16-le", "utf-16-be", "utf-32", "cp1251", "cp932", "cp949", "big5")
 
 _TERMINAL_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
-# Control characters, and those that reorder or break a line.
+# Control characters, and those that reorder or break a line or aren't drawn at all.
 _UNPRINTABLE = re.compile(
-    r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+    r"\u00ad\u200b\u2060-\u2064\ufeff\U000e0000-\U000e007f]"
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -63,4 +65,4 @@ def printable(line: str) -> str:
 
 def printable_json(text: str) -> str:
     """The same JSON, with the control characters that JSON itself allows escaped as well."""
-    return _UNPRINTABLE.sub(lambda m: m[0] if m[0] == "\n" else f"\\u{ord(m[0]):04x}", text)
+    return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in "\n\x7f" else json.dumps(m[0])[1:-1], text)

@@ -51,6 +51,8 @@ class Verdict(Struct, frozen=True):
 class Adapter(ABC):
     passed_env: ClassVar[tuple[str, ...]] = ()  # the provider's variables
     forced_env: ClassVar[dict[str, str]] = {}
+    login_status: ClassVar[tuple[str, ...]] = ()  # arguments that fail when it is logged out
+    login: ClassVar[str] = ""
     prints_json: ClassVar[bool] = True  # if not, all of stdout is the result
 
     def __init__(self, agent: Agent, resumed: Session | None, new_id: str) -> None:
@@ -79,8 +81,8 @@ class Adapter(ABC):
         """`exit_code` is None if the gateway ended the process. `stderr` is only its end."""
 
     @staticmethod
-    def weaknesses(args: tuple[str, ...]) -> list[str]:
-        """How these args are weaker than they look."""
+    def weaknesses(args: tuple[str, ...]) -> list[tuple[str, str]]:
+        """How these args are weaker than they look, each with its fix."""
         return []
 
 

@@ -87,6 +87,8 @@ class Claude(Adapter):
         *("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "CLAUDE_CODE_MAX_RETRIES"),
         *("DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
     )
+    login_status = ("auth", "status")
+    login = "auth login"
     # Otherwise `@/some/path` in a prompt attaches that file, from anywhere.
     forced_env: ClassVar = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}
 
@@ -190,7 +192,7 @@ class Claude(Adapter):
         return reports
 
     @staticmethod
-    def weaknesses(args: tuple[str, ...]) -> list[str]:
+    def weaknesses(args: tuple[str, ...]) -> list[tuple[str, str]]:
         flags = {arg.partition("=")[0] for arg in args}
         missing = [
             flag
@@ -199,12 +201,10 @@ class Claude(Adapter):
         ]
         found = []
         if missing:
-            found.append(
-                "a project's hooks, MCP servers and allow rules can run programs and write files; "
-                f"add {', '.join(map(repr, missing))}"
-            )
+            weakness = "a project's hooks, MCP servers and allow rules can run programs and write"
+            found.append((weakness, f"Add {', '.join(map(repr, missing))}."))
         if "--dangerously-skip-permissions" in flags or "bypassPermissions" in " ".join(args):
-            found.append("it skips every permission check")
+            found.append(("it skips every permission check", "Use --permission-mode dontAsk."))
         return found
 
 

@@ -51,6 +51,8 @@ class Codex(Adapter):
         *("CODEX_HOME", "CODEX_API_KEY", "CODEX_CA_CERTIFICATE"),
         *("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_ORGANIZATION", "OPENAI_PROJECT"),
     )
+    login_status = ("login", "status")
+    login = "login"
 
     _answer: str | None = None
     _last_error = ""
@@ -108,15 +110,16 @@ class Codex(Adapter):
         return Verdict(error, self._answer, usage, self._total)
 
     @staticmethod
-    def weaknesses(args: tuple[str, ...]) -> list[str]:
+    def weaknesses(args: tuple[str, ...]) -> list[tuple[str, str]]:
         found = []
         if "--ignore-rules" not in args:
-            found.append("an `allow` rule runs its command outside the sandbox; add --ignore-rules")
-        words = " ".join(args)
-        if "danger" in words or "--yolo" in args:
-            found.append("it runs with no sandbox")
+            found.append(
+                ("an `allow` rule runs its command outside the sandbox", "Add --ignore-rules.")
+            )
+        if "danger" in " ".join(args) or "--yolo" in args:
+            found.append(("it runs with no sandbox", "Use -s read-only, or -s workspace-write."))
         elif not any(arg.startswith(("-s", "--sandbox", "sandbox_mode")) for arg in args):
-            found.append("Codex's own config chooses the sandbox; add -s read-only")
+            found.append(("Codex's own config chooses the sandbox", "Add -s read-only."))
         return found
 
 

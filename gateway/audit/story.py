@@ -98,7 +98,7 @@ def _task_story(
     view.changed_files = list(changes.files)
     view.prompt = read_text(blobs, request.prompt)
     view.result = read_text(blobs, outcome.result) if outcome and outcome.result else None
-    view.truncated, view.note = bool(outcome and outcome.result_is_tail), None
+    view.truncated, view.note = bool(outcome and outcome.result_is_tail), _about(changes)
     return TaskStory(
         **structs.asdict(view),
         call_id=request.call_id,
@@ -112,6 +112,12 @@ def _task_story(
         stdout=outcome.stdout if outcome else None,
         stderr=outcome.stderr if outcome else None,
     )
+
+
+def _about(changes: Changes) -> str | None:
+    if changes.problem:
+        return f"Its changes were not recorded: {changes.problem}"
+    return f"{changes.hidden} blocked files changed too." if changes.hidden else None
 
 
 def _seconds(start: str | None, end: str | None) -> float | None:

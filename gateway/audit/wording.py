@@ -60,6 +60,9 @@ def summary(event: ev.Event) -> str:
         case ev.LogRepaired():
             counts = f"{event.carried} events carried over, {event.unreadable} unreadable"
             return f"{event.reason}; {counts}; kept in {event.kept_in}"
+        case ev.RequestsRefused():
+            reasons = (f"{n} for a {why.replace('_', ' ')}" for why, n in event.counts.items())
+            return f"turned away {', '.join(reasons)}"
         case ev.BlobsPruned():
             return f"{len(event.digests)} blobs from before {event.before}"
         case ev.ApplyStarted():

@@ -15,6 +15,10 @@ from gateway.errors import Fatal
 COMMANDS = {
     "serve": "Run the gateway on 127.0.0.1.",
     "call": "Call a tool of the running gateway.",
+    "init": "Write a config, or add projects to it.",
+    "doctor": "Check the set-up.",
+    "connect": "Print the set-up for ChatGPT, Codex or Claude Code.",
+    "service": "Start the gateway at login.",
     "log": "Print the audit trail.",
     "show": "Tell the story of one task or thread.",
     "ui": "Open the audit trail as a local, read-only page.",

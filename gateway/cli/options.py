@@ -1,8 +1,8 @@
 """The options that commands share."""
 
+import os
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, timedelta
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 import click
 from msgspec import Struct
 
-from eventlog import DamagedLog, read_at, timestamp
+from eventlog import DamagedLog, read_at
+from gateway.audit.times import parse_point, parse_time
 from gateway.cli.terminal import say
-from gateway.errors import Fatal
+from gateway.errors import ConfigError, Fatal
+from gateway.process.environment import TOKEN_VARIABLES
 from gateway.store.folder import StateFolder
 from gateway.store.index import indexed_position
 
@@ -81,30 +83,6 @@ receipts_option = click.option(
     help="A receipt kept elsewhere, which shows a cut tail or a rewritten chain. Repeatable.",
 )
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-
-def parse_time(text: str) -> str:
-    """A span ago, a date, a time of today, or both. Local, unless it names a zone."""
-    text = text.strip()
-    try:
-        if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.lower()):
-            return timestamp(datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: float(span[1])}))
-        if re.match(r"\d\d?:", text):
-            text = f"{date.today()}T{'0' * (text[1] == ':')}{text}"
-        return timestamp(datetime.fromisoformat(text.upper()))
-    except (ValueError, OverflowError, OSError):
-        examples = "2h, 3d, 14:30, 2026-12-25 or 2026-12-25T14:30Z"
-        raise ValueError(f"{text!r} is not a time. Write it like {examples}.") from None
-
-
-def parse_point(text: str) -> int | str:
-    """A seq, or a time. A date alone means the end of that day."""
-    text = text.strip()
-    if re.fullmatch(r"[0-9]{1,18}", text):
-        return int(text)
-    return parse_time(f"{text}T23:59:59.999999" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text)
-
 
 since_option = click.option(
     "--since", type=parse_time, metavar="TIME", help="Such as 2h, 3d, 14:30 or 2026-12-25."
@@ -112,3 +90,18 @@ since_option = click.option(
 until_option = click.option(
     "--until", type=parse_point, metavar="SEQ|TIME", help="The last event or moment to include."
 )
+
+
+def given_token(flag: str | None) -> str | None:
+    sources = [("--token", flag), *((name, os.environ.get(name)) for name in TOKEN_VARIABLES)]
+    return next(
+        (checked_token(value, source) for source, value in sources if value is not None), None
+    )
+
+
+def checked_token(token: str, source: str) -> str:
+    if not token.strip():
+        raise ConfigError(f"The token in {source} is blank. Give one, or leave it out altogether.")
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise ConfigError(f"The token in {source} must be ASCII without spaces, to fit a header.")
+    return token.strip()

@@ -3,7 +3,8 @@
 import click
 
 from eventlog import unfinished_tail
-from gateway.cli.options import Places, parse_time, with_places, yes_flag
+from gateway.audit.times import parse_time
+from gateway.cli.options import Places, with_places, yes_flag
 from gateway.cli.terminal import confirm, progress_bar, say
 from gateway.errors import Fatal
 from gateway.store.prune import prunable, prune

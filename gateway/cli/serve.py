@@ -1,8 +1,6 @@
 """`serve`: run the gateway."""
 
-import logging
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,15 +8,12 @@ import click
 import trio
 
 from gateway import NAME, __version__, config
-from gateway.actors.runtime import agent_problem
-from gateway.adapters import ADAPTERS
-from gateway.cli.options import Places, with_places
+from gateway.cli.console import Console, print_to_file
+from gateway.cli.options import Places, checked_token, given_token, with_places
 from gateway.cli.terminal import progress_bar, say, show
-from gateway.domain import events as ev
-from gateway.errors import ConfigError, listed
-from gateway.process.environment import TOKEN_VARIABLES
+from gateway.errors import listed
 from gateway.server import app, loopback
-from gateway.settings import Settings
+from gateway.setup.findings import in_settings
 from gateway.store.folder import Address
 from gateway.store.store import Store
 
@@ -40,6 +35,8 @@ from gateway.store.store import Store
     help="A gptmail agent's messages folder. Without --config, only its mail is served.",
 )
 @click.option("--agent-name", envvar="AGENT_NAME", help="That agent's name.")
+@click.option("--log-file", type=click.Path(path_type=Path), help="Print to this rotating file.")
+@click.option("--add-path", metavar="FOLDERS", help="Look for programs here first.")
 @with_places
 def command(
     places: Places,
@@ -49,29 +46,36 @@ def command(
     read_only: bool,
     messages_dir: Path | None,
     agent_name: str | None,
+    log_file: Path | None,
+    add_path: str | None,
 ) -> None:
     """Run the gateway on 127.0.0.1, until Ctrl-C."""
+    if log_file:
+        print_to_file(log_file)
+    if add_path:
+        os.environ["PATH"] = add_path + os.pathsep + os.environ.get("PATH", "")
     if no_auth and token is not None:
         raise click.UsageError("--token and --no-auth exclude each other.")
-    token = None if no_auth else _given_token(token)
+    token = None if no_auth else given_token(token)
     loaded = _config(places, messages_dir, agent_name)
-    settings = loaded.settings
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
+    settings, console = loaded.settings, Console()
     with progress_bar("Rebuilding the index") as progress:
         store = Store(places.folder, progress)
     with store, loopback.bind(settings.server.port if port is None else port) as listener:
         if not no_auth:
-            token = token or _checked(places.folder.token(), str(places.folder.token_file))
+            token = token or checked_token(places.folder.token(), str(places.folder.token_file))
         options = app.Options(loaded, token, read_only or settings.server.read_only)
-        for warning in _warnings(settings):
-            say(f"Warning: {warning}", "yellow")
+        for finding in in_settings(settings):
+            if finding.fix:
+                say(f"Warning: {finding.check}: {finding.message} {finding.fix}", "yellow")
 
         def ready(address: Address) -> None:
             show(f"{NAME} {__version__} is serving {address.url}")
             for line in _overview(loaded, address):
                 say(line)
 
-        trio.run(app.serve, store, listener, options, ready, _report)
+        with console.printing():
+            trio.run(app.serve, store, listener, options, ready, console.report)
 
 
 def _config(places: Places, messages_dir: Path | None, agent_name: str | None) -> config.Config:
@@ -82,19 +86,6 @@ def _config(places: Places, messages_dir: Path | None, agent_name: str | None) -
     if messages_dir or source == click.core.ParameterSource.COMMANDLINE:
         raise click.UsageError("--messages-dir and --agent-name go together.")
     return config.load(places.config)
-
-
-def _given_token(flag: str | None) -> str | None:
-    sources = [("--token", flag), *((name, os.environ.get(name)) for name in TOKEN_VARIABLES)]
-    return next((_checked(value, source) for source, value in sources if value is not None), None)
-
-
-def _checked(token: str, source: str) -> str:
-    if not token.strip():
-        raise ConfigError(f"The token in {source} is blank. Give one, or leave it out altogether.")
-    if not re.fullmatch(r"[!-~]+", token.strip()):
-        raise ConfigError(f"The token in {source} must be ASCII without spaces, to fit a header.")
-    return token.strip()
 
 
 def _overview(loaded: config.Config, address: Address) -> Iterator[str]:
@@ -111,27 +102,4 @@ def _overview(loaded: config.Config, address: Address) -> Iterator[str]:
     access = "bearer token" if address.auth else "NO TOKEN: open to every program on this machine"
     yield f"  Access   {access}{', read-only' if address.read_only else ''}"
     yield f"  State    {address.folder}"
-
-
-def _report(event: ev.Event) -> None:
-    pass
-
-
-def _warnings(settings: Settings) -> list[str]:
-    found = [
-        f"project {name}: the folder {project.path} does not exist."
-        for name, project in settings.projects.items()
-        if not project.path.is_dir()
-    ]
-    found += [
-        f"mailbox {name}: the folder {mailbox.messages_dir} does not exist."
-        for name, mailbox in settings.mailboxes.items()
-        if not mailbox.messages_dir.is_dir()
-    ]
-    for name, agent in settings.agents.items():
-        if problem := agent_problem(agent):
-            found.append(f"agent {name}: {problem}")
-        found += [
-            f"agent {name}: {weak}." for weak in ADAPTERS[agent.adapter].weaknesses(agent.argv)
-        ]
-    return found
+    yield f"Next, in another terminal: `{NAME} connect chatgpt` (or codex, or claude)."

@@ -61,6 +61,7 @@ def _print_task(task: story.TaskStory) -> None:
     _field("Result", task.result)
     _field("Changed", ", ".join(task.changed_files))
     _field("Diff", task.diff)
+    _field("Note", task.note)
     _field("Error", f"{task.error.code}: {task.error.message}" if task.error else None)
     _field("Exit code", None if task.exit_code is None else str(task.exit_code))
     _field("Usage", wording.usage_in_words(task.usage) if task.finished_at else None)

@@ -3,11 +3,10 @@
 import click
 import trio
 
-from gateway.cli.options import Places, parse_point, parse_time, with_places
+from gateway.cli.options import Places, with_places
 from gateway.cli.terminal import progress_bar, say, show
 from gateway.server.loopback import bind
 from gateway.server.page.app import serve
-from gateway.server.page.views import TimeSyntax
 
 
 @click.command()
@@ -17,9 +16,9 @@ from gateway.server.page.views import TimeSyntax
 @with_places
 def command(places: Places, port: int) -> None:
     """Serve the audit trail as a read-only page on 127.0.0.1, and print its URL."""
-    folder, times = places.with_log(), TimeSyntax(parse_time, parse_point)
+    folder = places.with_log()
     with bind(port) as listener:
-        trio.run(serve, folder, listener, times, progress_bar("Indexing"), _announce)
+        trio.run(serve, folder, listener, progress_bar("Indexing"), _announce)
 
 
 def _announce(url: str) -> None:

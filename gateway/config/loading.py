@@ -101,7 +101,7 @@ def _anchored(agent: Agent, base: Path) -> Agent:
     """Tie a relative command to the config's folder, so that no project can supply it."""
     if not agent.command:
         return agent
-    program, *rest = (agent.command,) if isinstance(agent.command, str) else agent.command
+    program, *rest = agent.program
     if os.path.dirname(program):
         program = os.path.abspath(base / os.path.expanduser(program))
     return replace(agent, command=(program, *rest))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,6 +31,11 @@ def resolve(
     if windows and program.suffix.lower() in (".cmd", ".bat"):
         return (*_behind_shim(program, env), *arguments)
     return (str(program), *arguments)
+
+
+def windows_command_line(arguments: Sequence[str]) -> str:
+    """Quoted as a Windows program splits it again. No shell reads this."""
+    return subprocess.list2cmdline(arguments)
 
 
 def _search(name: str, env: Mapping[str, str], windows: bool) -> Path:

@@ -20,7 +20,7 @@ from gateway.server.binding import mcp_server
 from gateway.server.loopback import HttpServer
 from gateway.server.routes import Routes
 from gateway.server.signals import stop_requests
-from gateway.store.folder import Address
+from gateway.store.folder import Address, fingerprint_of
 from gateway.store.journal import Journal
 from gateway.store.store import Store
 from gateway.tools.door import Door
@@ -59,7 +59,7 @@ async def serve(
         version=__version__,
         config_sha256=config.sha256,
         read_only=options.read_only,
-        auth=options.token is not None,
+        token_fingerprint=options.token and fingerprint_of(options.token),
     )
     tokens = (options.token, address.key) if options.token else ()
     with stop_requests() as stop:

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gateway.server.loopback import foreign_header
 
 MAX_BODY_BYTES = 12 << 20  # holds the longest prompt, even as escaped emoji of 12 bytes each
-_UNREADABLE = {400: "bad_request", 413: "too_large"}  # the SDK answers these itself
+_UNREADABLE = {400: "bad_request", 413: "large_body"}  # the SDK answers these itself
 
 
 class Routes:

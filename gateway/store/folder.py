@@ -3,6 +3,7 @@
 import os
 import secrets
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -27,11 +28,24 @@ class Address(msgspec.Struct, frozen=True):
     version: str
     config_sha256: str | None
     read_only: bool
-    auth: bool
+    token_fingerprint: str | None  # None for no auth
+
+    @property
+    def auth(self) -> bool:
+        return self.token_fingerprint is not None
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}/mcp"
+        return url_of(self.port)
+
+
+def url_of(port: int) -> str:
+    return f"http://127.0.0.1:{port}/mcp"
+
+
+def fingerprint_of(token: str) -> str:
+    """Enough to tell two tokens apart, and too little to confirm a guess."""
+    return sha256(token.encode()).hexdigest()[:4]
 
 
 class StateFolder:
@@ -48,6 +62,7 @@ class StateFolder:
         # Beside the state folder, so that an agent's way to its copy never passes the log or token.
         self.copies = self.root.with_name(f"{self.root.name}-copies")
         self.damaged = self.root / "damaged"
+        self.diagnostics = self.root / "service.log"
         self.token_file = self.root / "token"
         self.address_file = self.root / "address.json"
 

@@ -65,7 +65,10 @@ class Policy:
 
     def follow(self, path: str, *, is_file: bool = True) -> str:
         """Where a clean path leads, links followed, if that is allowed too."""
-        return self._inside(os.path.realpath(self.root / path), path, is_file)
+        try:
+            return self._inside(os.path.realpath(self.root / path), path, is_file)
+        except OSError:  # a link changed while it was being followed
+            raise _denied(path) from None
 
     def open(self, path: str) -> BufferedReader:
         """Open a regular file. What was opened is judged again, in case a link was swapped in."""

@@ -10,8 +10,8 @@ from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
 from tests.outside.support import installed
-from tests.server.test_page import Ui
 from tests.support.site import eventually
+from tests.support.ui import Ui
 
 pytestmark = pytest.mark.outside
 

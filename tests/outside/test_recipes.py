@@ -23,7 +23,7 @@ def test_the_jq_recipes():
         subprocess.check_output(["sh", "-c", recipe], cwd=STATE, text=True)
         for recipe in recipes("sh")
     )
-    assert set(disclosed.split()) == {"src/app.py"}
+    assert {path.split("/")[0] for path in disclosed.splitlines()} == {"src", "mailboxes"}
     assert denied == '["read_file",".env"]\n'
 
 

@@ -3,10 +3,7 @@
 import re
 import shutil
 import signal
-import subprocess
-import sys
 
-import httpx2
 import pytest
 
 from gateway.domain import events as ev
@@ -15,39 +12,10 @@ from gateway.server.page.render import render
 from gateway.store.folder import StateFolder
 from gateway.store.store import Store
 from tests.support.events import queued, started
-from tests.support.site import WINDOWS, eventually
+from tests.support.site import eventually
+from tests.support.ui import Ui
 
 VIEWS = ["", "thread?id=thread_a", "task?id=task_a", "events", "chain"]
-
-
-class Ui:
-    def __init__(self, site):
-        self.scratch = site.root / "scratch"
-        self.scratch.mkdir(exist_ok=True)
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "gateway", "ui"],
-            env=site.env | {"TMPDIR": str(self.scratch)},
-            cwd=site.root,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            text=True,
-            creationflags=subprocess.CREATE_NEW_PROCESS_GROUP if WINDOWS else 0,
-        )
-        self.url = self.process.stdout.readline().strip()
-        self.http = httpx2.Client(base_url=self.url, timeout=60, trust_env=False)
-
-    def html(self, view=""):
-        return self.http.get(view).raise_for_status().text
-
-    def seqs(self, query):
-        return [int(seq) for seq in re.findall(r'id="event-(\d+)"', self.html(f"events?{query}"))]
-
-    def stop(self, how=signal.SIGTERM):
-        self.http.close()
-        if self.process.poll() is None:
-            self.process.send_signal(signal.CTRL_BREAK_EVENT if WINDOWS else how)
-        self.process.stdout.close()
-        return self.process.wait(30)
 
 
 @pytest.fixture
@@ -186,6 +154,7 @@ def test_a_diff_is_coloured_by_line():
         "created_at": "2026-01-01T00:00:00Z",
         "programs": [],
         "changed_files": ["a.sql"],
+        "note": None,
         "diff": "--- a/a.sql\n+++ b/a.sql\n@@ -1 +1 @@\n--- old\n+<new>\n",
     }
     html = render("turn", task=task)

@@ -21,7 +21,7 @@ from gateway.server.loopback import HttpServer, foreign_header
 from gateway.server.page.chain import Chain
 from gateway.server.page.render import render
 from gateway.server.page.source import Reading, Source
-from gateway.server.page.views import VIEWS, Request, TimeSyntax, frame
+from gateway.server.page.views import VIEWS, Request, frame
 from gateway.server.signals import stop_requests
 from gateway.store.folder import StateFolder
 from gateway.store.log import Progress, ignore_progress
@@ -43,7 +43,6 @@ _STATIC = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "im
 async def serve(
     folder: StateFolder,
     listener: socket.socket,
-    times: TimeSyntax,
     indexing: AbstractContextManager[Progress],
     on_ready: Callable[[str], None],
 ) -> None:
@@ -54,7 +53,7 @@ async def serve(
         closing(Source(folder, Path(scratch))) as source,
     ):
         chain = Chain(source)
-        page = Page(source, chain, times)
+        page = Page(source, chain)
 
         async def run() -> None:
             with indexing as progress:
@@ -72,11 +71,10 @@ async def serve(
 class Page:
     """An ASGI app. The key is in the path because a cookie would go to every port of the host."""
 
-    def __init__(self, source: Source, chain: Chain, times: TimeSyntax) -> None:
+    def __init__(self, source: Source, chain: Chain) -> None:
         self.key = secrets.token_urlsafe(24)
         self._source = source
         self._chain = chain
-        self._times = times
         self._static = {
             name: (files(__package__) / "static" / name).read_bytes() for name in _STATIC
         }
@@ -112,7 +110,7 @@ class Page:
             if name not in VIEWS:
                 raise Fatal("There is no such page.")
             template, view = VIEWS[name]
-            values, status = view(Request(reading, query, self._times)), 200
+            values, status = view(Request(reading, query)), 200
         except Fatal as error:
             template, values, status = "missing", {"message": str(error)}, 404
         html = render(template, view=name, chain=self._chain, **values, **frame(reading))

@@ -1,6 +1,5 @@
 """Templates to HTML. Every value is escaped, and no character in it can hide or reorder others."""
 
-import re
 from collections.abc import Iterator
 from urllib.parse import urlencode
 
@@ -9,8 +8,6 @@ import jinja2
 from gateway.audit import wording
 from gateway.text import printable
 
-# Harmless to a terminal, but a browser draws nothing for them. Tags can spell a whole prompt.
-_INVISIBLE = re.compile(r"[\u00ad\u200b\u2060-\u2064\ufeff\U000e0000-\U000e007f]")
 _LONGEST = 100_000  # characters
 _DIFF_MARKS = {"+": "added", "-": "removed", "@": "hunk"}
 
@@ -22,8 +19,7 @@ def render(template: str, **context: object) -> str:
 def _visible(value: object) -> object:
     if not isinstance(value, str) or hasattr(value, "__html__"):
         return value
-    text = "\n".join(map(printable, value.replace("\r\n", "\n").split("\n")))
-    return _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return "\n".join(map(printable, value.replace("\r\n", "\n").split("\n")))
 
 
 def _link(view: str, **parameters: object) -> str:

@@ -13,6 +13,7 @@ from starlette.datastructures import QueryParams
 from eventlog import BlobStore, DamagedLog, timestamp
 from gateway.audit import overview
 from gateway.audit.story import ABSENT, read_text, tell
+from gateway.audit.times import parse_point, parse_time
 from gateway.audit.trail import Filter
 from gateway.domain import events as ev
 from gateway.domain.tags import KINDS
@@ -31,17 +32,9 @@ _MOST_TURNS = 20
 _OUTPUT_BYTES = 32 << 10
 
 
-class TimeSyntax(Struct, frozen=True):
-    """How the command line reads --since and --until. Both raise ValueError."""
-
-    since: Callable[[str], str]
-    until: Callable[[str], int | str]
-
-
 class Request(Struct, frozen=True):
     reading: Reading
     query: QueryParams
-    times: TimeSyntax
 
 
 def frame(reading: Reading) -> Values:
@@ -151,8 +144,8 @@ def _filter(request: Request, typed: dict[str, list[str]]) -> Filter:
         with suppress(DamagedLog):  # whole ids still work
             whole = (request.reading.trail.resolve(prefix, (kind,))[1] for prefix in typed[kind])
             values[kind] = tuple(whole)
-    since = request.times.since(typed["since"][0]) if typed["since"] else None
-    until = request.times.until(typed["until"][0]) if typed["until"] else None
+    since = parse_time(typed["since"][0]) if typed["since"] else None
+    until = parse_point(typed["until"][0]) if typed["until"] else None
     return Filter(values, since, until)
 
 

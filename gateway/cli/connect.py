@@ -1,0 +1,59 @@
+"""`connect`: the exact set-up for a client."""
+
+import textwrap
+from typing import get_args
+
+import click
+
+from gateway import config
+from gateway.cli.options import Places, given_token, with_places
+from gateway.cli.terminal import say, show
+from gateway.errors import ConfigError
+from gateway.settings import Settings
+from gateway.setup import connect, shells
+from gateway.store.folder import fingerprint_of, url_of
+
+
+@click.command()
+@click.argument("client", type=click.Choice(["chatgpt", "codex", "claude"]))
+@click.option(
+    "--shell", type=click.Choice(get_args(shells.Shell)), help="Default: the one you are in."
+)
+@click.option("--tunnel-id", default="YOUR_TUNNEL_ID", help="For chatgpt.")
+@click.option("--token", help="The gateway's token, if you gave it one of your own.")
+@with_places
+def command(
+    places: Places, client: str, shell: shells.Shell | None, tunnel_id: str, token: str | None
+) -> None:
+    """Print the steps for a client. Only the commands go to stdout, and they show no token."""
+    folder = places.folder
+    address = folder.running_gateway()
+    port = address.port if address else _configured_port(places)
+    folder.create()
+    token = None if address and not address.auth else given_token(token) or folder.token()
+    if address and token and fingerprint_of(token) != address.token_fingerprint:
+        raise ConfigError("The running gateway has another token. Pass that one with --token.")
+    target = connect.Target(url_of(port), token, folder, shell or shells.detect())
+    if client == "chatgpt":
+        steps = connect.chatgpt(target, tunnel_id)
+    else:
+        steps = connect.codex(target) if client == "codex" else connect.claude(target)
+    for number, step in enumerate(steps, 1):
+        for line in textwrap.wrap(
+            f"{number}. {step.text}", 88, subsequent_indent="   ", break_on_hyphens=False
+        ):
+            say(line)
+        say("")
+        for line in step.commands:
+            show(line, "cyan")
+        if step.commands:
+            say("")
+
+
+def _configured_port(places: Places) -> int:
+    settings = config.load(places.config).settings if config.find(places.config) else Settings()
+    if settings.server.port == 0:
+        raise ConfigError(
+            "The config leaves the port to chance. Start the gateway first, or set one."
+        )
+    return settings.server.port

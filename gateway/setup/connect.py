@@ -1,0 +1,111 @@
+"""The exact set-up for each client."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from eventlog import write_atomically
+from gateway import NAME
+from gateway.setup import shells
+from gateway.setup.shells import Shell
+from gateway.store.folder import StateFolder
+
+SERVER_NAME = "gateway"
+_VARIABLE = "AGENTS_MCP_CLIENT_TOKEN"  # not the one that `serve` reads
+
+
+class Step(Struct, frozen=True):
+    text: str
+    commands: tuple[str, ...] = ()
+
+
+class Target(Struct, frozen=True):
+    url: str
+    token: str | None  # None for a gateway without auth
+    folder: StateFolder
+    shell: Shell
+
+    def secret_file(self, name: str, content: str) -> Path:
+        path = self.folder.root / name
+        write_atomically(path, content.encode())
+        return path
+
+    def load_token(self) -> tuple[str, ...]:
+        if self.token is None:
+            return ()
+        return (
+            shells.load_variable(
+                _VARIABLE, self.secret_file("client-token", self.token), self.shell
+            ),
+        )
+
+
+def chatgpt(target: Target, tunnel_id: str) -> list[Step]:
+    words = [
+        "tunnel-client",
+        "run",
+        "--control-plane.tunnel-id",
+        tunnel_id,
+        "--mcp.server-url",
+        target.url,
+    ]
+    if target.token:
+        # ChatGPT can't send a fixed token, so the tunnel adds it. The file holds the whole value.
+        header = target.secret_file("authorization", f"Bearer {target.token}")
+        words += ["--mcp.extra-headers", f"Authorization: file:{header}"]
+    key = shells.set_variable("CONTROL_PLANE_API_KEY", "YOUR_API_KEY", target.shell)
+    return [
+        Step(
+            f"Keep `{NAME} serve` running. If your ChatGPT plan has no writing tools, or you want "
+            "it only to read, start it with --read-only."
+        ),
+        Step(
+            "On the OpenAI platform, create a Secure MCP Tunnel and an API key for it, and install "
+            "tunnel-client (github.com/openai/tunnel-client)."
+        ),
+        Step(
+            "With that key and the tunnel's id, run this and leave it running:",
+            (key, shells.join(words, target.shell)),
+        ),
+        Step(
+            "In ChatGPT's settings, turn on developer mode and create an app (a connector) for "
+            'this tunnel. Choose "No authentication": the tunnel adds the token on this machine.'
+        ),
+        Step('In a new chat with that app, ask "List my projects".'),
+    ]
+
+
+def codex(target: Target) -> list[Step]:
+    words = ["codex", "mcp", "add", SERVER_NAME, "--url", target.url]
+    words += ["--bearer-token-env-var", _VARIABLE] if target.token else []
+    approve = f"-c mcp_servers.{SERVER_NAME}.default_tools_approval_mode=approve"
+    return [
+        Step("Run this:", (*target.load_token(), shells.join(words, target.shell))),
+        Step(
+            "Start `codex` in that shell; to keep the variable, put its line in your profile. "
+            f"`codex exec` can't ask before a writing tool, so give it `{approve}`."
+        ),
+    ]
+
+
+def claude(target: Target) -> list[Step]:
+    words = [
+        "claude",
+        "mcp",
+        "add",
+        "--scope",
+        "user",
+        "--transport",
+        "http",
+        SERVER_NAME,
+        target.url,
+    ]
+    header = f' --header "Authorization: Bearer {shells.variable(_VARIABLE, target.shell)}"'
+    add = shells.join(words, target.shell) + (header if target.token else "")
+    return [
+        Step(
+            "Run this. Claude Code keeps the token in its own settings.",
+            (*target.load_token(), add),
+        ),
+        Step('Start `claude`, and ask "List my projects".'),
+    ]

@@ -1,0 +1,40 @@
+"""What can be wrong with a config, as `serve` warns of it and `doctor` reports it. Blocks."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.actors.runtime import agent_problem
+from gateway.adapters import ADAPTERS
+from gateway.config.loading import is_too_wide
+from gateway.settings import Settings
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    message: str
+    fix: str | None = None
+
+
+def in_settings(settings: Settings) -> Iterator[Finding]:
+    folders = {f"project {name}": project.path for name, project in settings.projects.items()}
+    folders |= {f"mailbox {name}": box.messages_dir for name, box in settings.mailboxes.items()}
+    for check, folder in folders.items():
+        if not folder.is_dir():
+            yield Finding(
+                check, "failed", f"The folder {folder} does not exist.", "Correct it in the config."
+            )
+        elif check.startswith("project") and is_too_wide(folder):
+            message = f"{folder} is as wide as your home folder, and most of it can be read."
+            yield Finding(check, "warning", message, "Name single projects instead.")
+        else:
+            yield Finding(check, "ok", str(folder))
+    for name, agent in settings.agents.items():
+        if problem := agent_problem(agent):
+            yield Finding(
+                f"agent {name}", "failed", problem, "Or remove the agent from the config."
+            )
+        for weakness, fix in ADAPTERS[agent.adapter].weaknesses(agent.argv):
+            yield Finding(f"agent {name}", "warning", f"Its args are weak: {weakness}.", fix)

@@ -1,0 +1,59 @@
+"""Asking an agent's CLI for its version and login, the way a task would start it. No model runs."""
+
+import secrets
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from gateway.actors.runtime import agent_environment
+from gateway.adapters import ADAPTERS
+from gateway.masking import secret_values
+from gateway.process.child import Launch, running
+from gateway.process.programs import ProgramError, resolve
+from gateway.settings import Agent
+from gateway.setup.findings import Finding
+from gateway.text import decode, shorten, without_colour
+
+PATIENCE_S = 15
+
+
+async def probe(name: str, agent: Agent) -> Finding:
+    check, adapter, env = f"agent {name}", ADAPTERS[agent.adapter], agent_environment(agent)
+    try:
+        program = await trio.to_thread.run_sync(resolve, agent.program, env)
+        if not adapter.login_status:
+            return Finding(check, "ok", program[0])  # any program may do real work when it is run
+        code, version = await _ask((*program, "--version"), env)
+        if code:
+            return Finding(
+                check, "failed", f"{program[0]} --version failed: {version}", "Install it again."
+            )
+        code, _ = await _ask((*program, *adapter.login_status), env)
+    except ProgramError as error:
+        return Finding(check, "failed", str(error), "Install it again, or correct `command`.")
+    except trio.TooSlowError:
+        message = f"It hangs: no answer in {PATIENCE_S} s."
+        return Finding(check, "failed", message, "Run it in a terminal to see what it waits for.")
+    about = f"{version}, at {program[-1]}"
+    if code == 0:
+        return Finding(check, "ok", f"{about}; logged in")
+    if secret_values((key, value) for key, value in env.items() if "PROXY" not in key.upper()):
+        return Finding(check, "ok", f"{about}; not logged in, but given a key, which wasn't tried")
+    login = f"{agent.adapter} {adapter.login}"
+    return Finding(check, "failed", f"{about}; not logged in.", f"Run `{login}`.")
+
+
+async def _ask(argv: tuple[str, ...], env: dict[str, str]) -> tuple[int, str]:
+    """The exit code, and the first line of stdout or else of stderr."""
+    heard = bytearray(), bytearray()
+
+    async def keep(stream: int, chunk: bytes) -> None:
+        heard[stream].extend(chunk[: 4096 - len(heard[stream])])
+
+    launch, mark = Launch(argv, str(Path.home()), env), f"doctor_{secrets.token_hex(8)}"
+    with trio.fail_after(PATIENCE_S):
+        async with running(launch, mark, partial(keep, 0), partial(keep, 1)) as child:
+            code = await child.wait()
+    text = without_colour(decode(bytes(heard[0] or heard[1])))
+    return code, shorten(text.strip().partition("\n")[0].strip(), 200)

@@ -1,0 +1,150 @@
+"""Starting at login, under each system's own manager. This only describes; it runs nothing."""
+
+import getpass
+import os
+import plistlib
+import re
+from pathlib import Path
+from typing import Literal
+from xml.etree import ElementTree
+
+from msgspec import Struct
+
+from gateway import NAME
+from gateway.errors import ConfigError
+from gateway.process.programs import windows_command_line
+
+ManagerName = Literal["systemd", "launchd", "schtasks"]
+Argv = tuple[str, ...]
+
+
+class Service(Struct, frozen=True):
+    argv: Argv
+    path: str  # the PATH that finds the agents
+
+
+class Manager(Struct, frozen=True):
+    """Where the definition goes, and the commands for each step."""
+
+    file: Path
+    register: list[Argv]
+    unregister: list[Argv]
+    start: Argv
+    stop: Argv
+    status: Argv
+
+
+def manager(name: ManagerName, state: Path) -> Manager:
+    start: Argv
+    stop: Argv
+    status: Argv
+    if name == "systemd":
+        unit, ctl = f"{NAME}.service", ("systemctl", "--user")
+        file = Path(
+            os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd", "user", unit
+        )
+        register = [(*ctl, "daemon-reload"), (*ctl, "enable", unit)]
+        start, stop, status = ((*ctl, verb, unit) for verb in ("start", "stop", "is-enabled"))
+        return Manager(file, register, [(*ctl, "disable", unit)], start, stop, status)
+    if name == "launchd":
+        file = Path.home() / "Library" / "LaunchAgents" / f"{NAME}.plist"
+        domain = f"gui/{Path.home().stat().st_uid}"
+        stop, status = (("launchctl", verb, f"{domain}/{NAME}") for verb in ("bootout", "print"))
+        return Manager(file, [], [], ("launchctl", "bootstrap", domain, str(file)), stop, status)
+    file = state / "scheduled-task.xml"
+    create, delete, start, stop, status = (
+        ("schtasks", verb, "/TN", NAME) for verb in ("/Create", "/Delete", "/Run", "/End", "/Query")
+    )
+    return Manager(
+        file, [(*create, "/XML", str(file), "/F")], [(*delete, "/F")], start, stop, status
+    )
+
+
+def definition(name: ManagerName, service: Service) -> bytes:
+    return {"systemd": _unit, "launchd": _plist, "schtasks": _task}[name](service)
+
+
+def _unit(service: Service) -> bytes:
+    def quoted(text: str) -> str:
+        return (
+            '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("%", "%%").replace("\n", r"\n") + '"'
+        )
+
+    # The colon turns off the expansion of $NAME.
+    return f"""\
+[Unit]
+Description={NAME}
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=:{" ".join(map(quoted, service.argv))}
+Environment={quoted(f"PATH={service.path}")}
+Restart=on-failure
+RestartSec=10
+# The gateway ends its tasks itself, and records that.
+KillMode=mixed
+
+[Install]
+WantedBy=default.target
+""".encode()
+
+
+def _plist(service: Service) -> bytes:
+    job = {
+        "Label": NAME,
+        "ProgramArguments": list(service.argv),
+        "EnvironmentVariables": {"PATH": service.path},
+        "RunAtLoad": True,
+        "KeepAlive": {"SuccessfulExit": False},
+        "ProcessType": "Interactive",  # otherwise its agents are throttled
+    }
+    return plistlib.dumps(job)
+
+
+def _task(service: Service) -> bytes:
+    # A task has no environment of its own, so the PATH goes in as an argument.
+    program, arguments = service.argv[0], [*service.argv[1:], "--add-path", service.path]
+    for word in (program, *arguments):
+        if any(name.upper() in os.environ for name in word.split("%")[1:-1]):
+            raise ConfigError(
+                f"Task Scheduler would expand the %NAME% in {word}. Use another path."
+            )
+    user = "\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))
+    task = {
+        "Triggers": {
+            "LogonTrigger": {"UserId": user},
+            # With IgnoreNew, this starts it again within a minute of any failure.
+            "TimeTrigger": {
+                "Repetition": {"Interval": "PT1M"},
+                "StartBoundary": "2020-01-01T00:00:00",
+            },
+        },
+        "Principals": {"Principal": {"UserId": user, "LogonType": "InteractiveToken"}},
+        "Settings": {
+            "MultipleInstancesPolicy": "IgnoreNew",
+            "DisallowStartIfOnBatteries": "false",
+            "StopIfGoingOnBatteries": "false",
+            "ExecutionTimeLimit": "PT0S",  # the default is 72 hours
+            "Priority": "5",  # the default is below normal
+        },
+        "Actions": {
+            "Exec": {"Command": f'"{program}"', "Arguments": windows_command_line(arguments)}
+        },
+    }
+    root = _element("Task", task)
+    root.attrib = {
+        "version": "1.2",
+        "xmlns": "http://schemas.microsoft.com/windows/2004/02/mit/task",
+    }
+    ElementTree.indent(root)
+    content: bytes = ElementTree.tostring(root, "UTF-16", xml_declaration=True)
+    return content
+
+
+def _element(name: str, content: object) -> ElementTree.Element:
+    element = ElementTree.Element(name)
+    if isinstance(content, dict):
+        element.extend([_element(key, value) for key, value in content.items()])
+    else:
+        element.text = str(content)
+    return element

@@ -1,0 +1,6 @@
+# Starts the gateway at login, with Task Scheduler.
+#   powershell -ExecutionPolicy Bypass -File scripts\install-task-scheduler.ps1 [-DryRun]
+# Keep this file ASCII: Windows PowerShell 5.1 reads it in the ANSI code page.
+param([string]$Config, [string]$StateDir, [switch]$DryRun)
+& (Join-Path $PSScriptRoot 'service.ps1') -Action install @PSBoundParameters
+exit $LASTEXITCODE

@@ -1,0 +1,82 @@
+import plistlib
+import threading
+from xml.etree import ElementTree
+
+import pytest
+
+from gateway.errors import ConfigError
+from gateway.setup.service import Service, definition
+from gateway.store.folder import StateFolder
+from tests.support.fakes import fake_managers, needs_scripts
+from tests.support.site import Site, eventually
+
+ODD = "R&D 100% é $HOME"
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path / ODD)
+    site.settings["server"] = {"port": 0}
+    site.write_config()
+    return site
+
+
+def test_the_scheduled_task_runs_unseen_and_for_ever(site):
+    printed = site.run(
+        "service", "install", "--manager", "schtasks", "--dry-run", env={"PYTHONUTF8": "1"}
+    ).stdout
+    task = ElementTree.fromstring(printed.partition("?>")[2])
+    settings = {node.tag.rpartition("}")[2]: node.text for node in task.iter()}
+    assert (
+        settings.items()
+        >= {
+            "ExecutionTimeLimit": "PT0S",
+            "StopIfGoingOnBatteries": "false",
+            "DisallowStartIfOnBatteries": "false",
+            "MultipleInstancesPolicy": "IgnoreNew",
+            "Interval": "PT1M",
+        }.items()
+    )
+    assert f'--config "{site.config}"' in settings["Arguments"]
+    assert "--add-path" in settings["Arguments"]
+    assert not site.state.exists()
+
+
+def test_a_path_that_task_scheduler_would_expand_is_refused():
+    with pytest.raises(ConfigError, match="expand"):
+        definition("schtasks", Service(("python", "C:\\%path%\\x"), ""))
+
+
+def test_the_launchd_job_restarts_after_a_failure():
+    job = plistlib.loads(definition("launchd", Service(("python", ODD), "/bin")))
+    assert (job["ProgramArguments"][1], job["KeepAlive"]) == (ODD, {"SuccessfulExit": False})
+
+
+@needs_scripts
+@pytest.mark.parametrize("manager", ["systemd", "launchd", "schtasks"])
+def test_install_status_restart_and_uninstall(site, manager):
+    fake_managers(site)
+    folder = StateFolder(site.state)
+
+    def service(*words):
+        return site.run("service", *words, "--manager", manager)
+
+    assert service("status").returncode == service("restart").returncode == 1
+    try:
+        installed = service("install")
+        assert installed.returncode == service("status").returncode == 0, installed.stderr
+        first = folder.running_gateway()
+        site.run(
+            "call", "create_task", "project_id=shop", "agent=puppet", "prompt=pid pid\nwait go"
+        )
+        eventually(lambda: site.notes("pid"))
+        release = threading.Timer(2, (site.project / "go").touch)
+        release.start()
+        assert service("restart").returncode == 0
+        assert folder.running_gateway().pid != first.pid
+        assert site.events("task_finished")[0]["status"] == "succeeded"
+        assert "create_task(project_id=shop" in folder.diagnostics.read_text(encoding="utf-8")
+    finally:
+        assert service("uninstall", "--now").returncode == 0
+    assert folder.running_gateway() is None
+    assert "not installed" in service("status").stdout

@@ -1,0 +1,61 @@
+"""Small programs that stand in for ones which a test can't have."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from tests.support.site import WINDOWS
+
+needs_scripts = pytest.mark.skipif(WINDOWS, reason="Windows can't start a script as a program")
+
+# Records its arguments. Like the real managers, it starts and stops what was registered.
+MANAGER = """
+import json, os, plistlib, shlex, signal, subprocess, sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+here, words = Path(__file__).parent, sys.argv[1:]
+with (here / "calls").open("a") as calls:
+    print(json.dumps(words), file=calls)
+pid, task = here / "pid", here / "task"
+if "/Create" in words:
+    task.write_bytes(Path(words[words.index("/XML") + 1]).read_bytes())
+if "/Delete" in words:
+    task.unlink()
+if {"/Query", "is-enabled", "print"} & set(words):
+    sys.exit(not (pid.exists() or task.exists()))
+if {"/End", "stop", "bootout"} & set(words):
+    os.kill(int(pid.read_text()), signal.SIGTERM)
+    pid.unlink()
+argv = None
+if "/Run" in words:
+    line = [ElementTree.parse(task).findtext(".//{*}" + name) for name in ("Command", "Arguments")]
+    argv = shlex.split(" ".join(line).replace("'", "\\\\'"))
+if "bootstrap" in words:
+    argv = plistlib.loads(Path(words[-1]).read_bytes())["ProgramArguments"]
+if "start" in words:
+    unit = (Path.home() / ".config/systemd/user" / words[-1]).read_text()
+    argv = shlex.split(unit.partition("ExecStart=:")[2].partition("\\n")[0].replace("%%", "%"))
+if argv:
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    env = os.environ | {"PYTHONPATH": ROOT}
+    pid.write_text(str(subprocess.Popen(argv, env=env, start_new_session=True, **quiet).pid))
+"""
+
+
+def put_on_path(site, name, code):
+    folder = site.root / "bin"
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(f"#!{sys.executable}\n{code}")
+    (folder / name).chmod(0o755)
+    site.env["PATH"] = f"{folder}{os.pathsep}{site.env['PATH']}"
+
+
+def fake_managers(site):
+    """Returns a function that gives the calls so far."""
+    for name in ("systemctl", "launchctl", "schtasks"):
+        put_on_path(site, name, f"ROOT = {site.env['PYTHONPATH']!r}{MANAGER}")
+    calls = site.root / "bin" / "calls"
+    return lambda: list(map(json.loads, calls.read_text().splitlines())) if calls.exists() else []
