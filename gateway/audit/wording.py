@@ -97,7 +97,8 @@ def _of_task(event: ev.TaskEvent) -> str:
         case ev.TaskFinished(error=error) if error:
             return f"{event.status} ({error.code}): {_brief(error.message)}"
         case ev.TaskFinished():
-            return f"{event.status} {_brief(event.result.opening) if event.result else ''}".strip()
+            result = _brief(event.result.opening) if event.result else ""
+            return f"{event.status}: {result}" if result else event.status
     return _fields(event)
 
 
