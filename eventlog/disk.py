@@ -12,9 +12,8 @@ if sys.platform == "darwin":
 
 
 def write_all(file: FileIO, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(file.fileno(), view) :]
+    while data:
+        data = data[os.write(file.fileno(), data) :]
 
 
 def sync(file: FileIO) -> None:

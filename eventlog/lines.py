@@ -6,7 +6,9 @@
 without understanding, or re-encoding, its event.
 """
 
+import time
 from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import sha256
 
 import msgspec
@@ -55,8 +57,15 @@ _decode = msgspec.json.Decoder(Entry).decode
 
 def timestamp(moment: datetime | None = None) -> str:
     """RFC 3339 in UTC, at a fixed width so that text order is time order. Default: now."""
-    moment = moment.astimezone(UTC) if moment else datetime.now(UTC)
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    if moment:
+        return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    second, microsecond = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{_whole_second(second)}.{microsecond:06}Z"
+
+
+@lru_cache(maxsize=1)
+def _whole_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def seal(seq: int, at: str, event: bytes, prev: str) -> Entry:

@@ -17,6 +17,8 @@ from eventlog.reader import last_entry, segment_path, segments, unfinished_tail
 
 SEGMENT_BYTES = 64 << 20
 
+_encode = msgspec.json.Encoder().encode
+
 
 @contextmanager
 def lock(folder: Path) -> Iterator[None]:
@@ -39,17 +41,22 @@ class Writer:
         self._folder = folder
         self._segment_bytes = segment_bytes
         self._failed = False
+        self._segment = self._size = 0
         with ExitStack() as stack:
             disk.make_folder(folder)
             stack.enter_context(lock(folder))
-            last = last_entry(folder)
-            self.head: Position | None = last.position if last else None
+            self._last = last_entry(folder)
             self._torn = unfinished_tail(folder)
             paths = segments(folder)
             self._open_segment(int(paths[-1].stem) if paths else 1)
             stack.callback(lambda: self._file.close())
             disk.sync(self._file)  # the last writer may have died between write and sync
             self._resources = stack.pop_all()
+
+    @property
+    def head(self) -> Position | None:
+        """The newest event; None in an empty log."""
+        return self._last.position if self._last else None
 
     def append(self, events: Sequence[object], times: Sequence[str] | None = None) -> list[Entry]:
         """Add events with one write and one sync. They are durable when this returns.
@@ -61,17 +68,25 @@ class Writer:
             raise LogError("an earlier write failed; open the log again")
         if self._torn:
             raise LogError("the last line is unfinished; call mend() first")
-        seq, prev = (self.head.seq, self.head.hash) if self.head else (0, GENESIS)
-        entries = []
-        for event, at in zip(events, times or [timestamp()] * len(events), strict=True):
-            entry = seal(seq + 1, at, msgspec.json.encode(event), prev)
+        if not events:
+            return []
+        seq, prev = (self._last.seq, self._last.hash) if self._last else (0, GENESIS)
+        rolls = self._size >= self._segment_bytes
+        segment, offset = (seq + 1, 0) if rolls else (self._segment, self._size)
+        entries, lines, now = [], [], timestamp()
+        for number, event in enumerate(events):
+            entry = seal(seq + 1, times[number] if times else now, _encode(event), prev)
+            entry.segment, entry.offset = segment, offset
+            seq, prev, offset = entry.seq, entry.hash, offset + len(entry.line)
             entries.append(entry)
-            seq, prev = entry.seq, entry.hash
-        if entries:
-            self._failed = True
-            self._write(entries)
-            self._failed = False
-            self.head = entries[-1].position
+            lines.append(entry.line)
+        self._failed = True
+        if rolls:
+            self._file.close()
+            self._open_segment(segment)
+        disk.write_all(self._file, b"".join(lines))
+        disk.sync(self._file)
+        self._failed, self._last, self._size = False, entry, offset
         return entries
 
     def mend(self, aside: Path) -> list[Path]:
@@ -99,16 +114,6 @@ class Writer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _write(self, entries: list[Entry]) -> None:
-        if self._size >= self._segment_bytes:
-            self._file.close()
-            self._open_segment(entries[0].seq)
-        for entry in entries:
-            entry.segment, entry.offset = self._segment, self._size
-            self._size += len(entry.line)
-        disk.write_all(self._file, b"".join([entry.line for entry in entries]))
-        disk.sync(self._file)
 
     def _open_segment(self, first_seq: int) -> None:
         path = segment_path(self._folder, first_seq)

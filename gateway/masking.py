@@ -39,6 +39,7 @@ _TOKENS = [
     )
 ]
 _KEY_BEGIN = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_SIGNS = (*_TOKENS, _KEY_BEGIN, re.compile(r"\\u0000"))
 _KEY_MARKER = re.compile(r"-----(BEGIN|END)")
 # An escaped line break comes first, so that its `n` doesn't join the next run.
 _RUN = re.compile(r"\\+[nr]|(?<![^\n])\++|([A-Za-z0-9+/]+=*)")
@@ -93,6 +94,12 @@ class Masker:
         if isinstance(value, list | tuple):
             return [self.mask_json(item) for item in value]
         return value
+
+    def may_find(self, json_text: str) -> bool:
+        """One quick pass over encoded JSON. False means that `mask_json` would change nothing."""
+        return any(pattern.search(json_text) for pattern in _SIGNS) or any(
+            value in json_text for value in self._values
+        )
 
     def spans(self, text: str) -> list[Span]:
         """Where the secrets are, in order. Spans may overlap."""

@@ -9,14 +9,18 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from measure import history, projects
+from measure import calls, history, projects, storage
 from measure.figures import HEADER
 
 GROUPS = {
+    "latency": calls.latency,
+    "throughput": calls.throughput,
+    "storage": storage.storage,
     "tools": projects.tools,
     "extremes": projects.extremes,
     "recording": projects.recording,
     "history": history.history,
+    "endurance": calls.endurance,
 }
 
 

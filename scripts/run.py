@@ -5,6 +5,7 @@
     python scripts/run.py lint            ruff, and the import rules
     python scripts/run.py typecheck       mypy, for each system
     python scripts/run.py benchmark [...] the figures of docs/figures.md
+    python scripts/run.py soak [...]      200 kills under load
 
 Needs only Python 3.11 or later.
 """
@@ -24,6 +25,7 @@ PYTHON = str(BIN / "python")
 CHECKS = {
     "test": [[PYTHON, "-m", "pytest", "-n", "auto"]],
     "benchmark": [[PYTHON, "scripts/benchmark.py"]],
+    "soak": [[PYTHON, "scripts/soak.py"]],
     "lint": [
         [PYTHON, "-m", "ruff", "check"],
         [PYTHON, "-m", "ruff", "format", "--check"],

@@ -21,6 +21,8 @@ from gateway.workspace.policy import Policy
 from gateway.workspace.secrets import dotenv_secrets
 from gateway.workspace.snapshots import Snapshots
 
+MAX_WAITING_CALLS = 256
+
 
 class Runtime:
     def __init__(self, config: Config, journal: Journal, tokens: tuple[str, ...]) -> None:
@@ -31,6 +33,7 @@ class Runtime:
         self.tokens = tokens
         passed = (agent_environment(agent, tokens) for agent in self.settings.agents.values())
         self.masker = Masker([*tokens, *(v for env in passed for v in secret_values(env.items()))])
+        self.waiting_calls = trio.CapacityLimiter(MAX_WAITING_CALLS)
         self.project_work = trio.CapacityLimiter(8)  # threads for the project tools
         self._protected = [
             self.folder.root,

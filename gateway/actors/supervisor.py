@@ -133,7 +133,8 @@ class Supervisor:
         await self._threads[thread_id].post(command).answered()
 
     async def task(self, task_id: str) -> Task:
-        return await self._journal.read(lambda index: find_task(index, task_id))
+        recent = self._journal.recent_task(task_id)
+        return recent or await self._journal.read(lambda index: find_task(index, task_id))
 
     async def thread(self, thread_id: str) -> Thread:
         return await self._journal.read(lambda index: find_thread(index, thread_id))

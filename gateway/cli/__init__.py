@@ -1,6 +1,8 @@
 """The command line: a module for each command, imported only when it runs."""
 
+import errno
 import io
+import sqlite3
 import sys
 from importlib import import_module
 
@@ -58,7 +60,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # a legacy code page lacks most letters
     try:
         cli(prog_name=NAME, windows_expand_args=False)
-    except* (Fatal, DamagedLog, LogLocked, OSError) as group:
+    except* (Fatal, DamagedLog, LogLocked, OSError, sqlite3.Error) as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -73,4 +75,9 @@ def _explain(error: BaseException) -> str:
         return f"The log is damaged: {error}.\nRun `{NAME} repair` to keep it and start a new one."
     if isinstance(error, LogLocked):
         return "Another gateway is running on this state folder. Stop it first, or use --state-dir."
+    if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in (
+        errno.ENOSPC,
+        errno.EFBIG,
+    ):
+        return f"Can't write: {error}. If the disk is full, free some space and start again."
     return str(error)

@@ -5,6 +5,7 @@ import logging
 import re
 import socket
 import sys
+from contextlib import suppress
 from typing import Any
 
 import trio
@@ -14,13 +15,17 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.errors import Fatal
+
+if sys.platform != "win32":
+    import resource
 
 logger = logging.getLogger(__name__)
 
 IDLE_S = 30  # for a request's headers to arrive, and for a client to take each piece of a reply
+MAX_CONNECTIONS = 900
 FAREWELL_S = 1  # for calls in flight when the server stops
 
 _LOCAL = r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d{1,5})?"
@@ -43,6 +48,10 @@ def bind(port: int) -> socket.socket:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
     else:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # macOS allows 256 open files at first, and connections must not use up the log's share.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
     try:
         listener.bind(("127.0.0.1", port))
         listener.listen(512)
@@ -60,15 +69,18 @@ class HttpServer:
     reading would hold a connection, and the shutdown, for ever."""
 
     def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
-        self._app = ASGIWrapper(app)  # type: ignore[arg-type]  # two spellings of one interface
+        self._inner = app
+        self._app = ASGIWrapper(self._watched)  # type: ignore[arg-type]  # two spellings of one interface
         self._listener = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
         self._config = Config()
         self._config.errorlog = logger
         self._config.keep_alive_timeout = IDLE_S
         self._config.keep_alive_max_requests = sys.maxsize
         self._config.include_server_header = False
+        self._config.max_app_queue_size = 2
         self._context = WorkerContext(None)
-        self._streams: set[trio.SocketStream] = set()
+        self._streams: dict[trio.SocketStream, int] = {}  # oldest first, each with its port
+        self._answering: set[int] = set()  # the ports whose whole request is in
 
     async def run(self) -> None:
         async with trio.open_nursery() as connections:
@@ -88,14 +100,52 @@ class HttpServer:
                 await trio.sleep(0.01)
 
     async def _serve(self, stream: trio.SocketStream) -> None:
-        self._streams.add(stream)
         try:
+            self._make_room()
+            self._streams[stream] = stream.socket.getpeername()[1]
             impatient: Any = _Impatient(stream)
             await TCPServer(self._app, self._config, self._context, ConnectionState({}), impatient)
         except Exception:
             logger.debug("A connection failed", exc_info=True)
         finally:
-            self._streams.discard(stream)
+            self._streams.pop(stream, None)
+
+    def _make_room(self) -> None:
+        """Drop the oldest connection that is idle or slow, so that a new one always gets in."""
+        if len(self._streams) >= MAX_CONNECTIONS:
+            idle = (stream for stream, port in self._streams.items() if port not in self._answering)
+            oldest = next(idle, next(iter(self._streams)))
+            del self._streams[oldest]
+            oldest.socket.close()
+
+    async def _watched(self, scope: Scope, receive: Receive, send: Send) -> None:
+        port = scope["client"][1]
+
+        async def watching() -> Message:
+            message = await receive()
+            if not message.get("more_body"):
+                self._answering.add(port)
+            return message
+
+        async def discard() -> None:
+            while (await receive()).get("type") == "http.request":
+                pass
+
+        async def sending(message: Message) -> None:
+            is_last = message["type"] == "http.response.body" and not message.get("more_body")
+            if port in self._answering or not is_last:
+                return await send(message)
+            # A refusal leaves the body unread, and hypercorn would wait for room in its queue.
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(discard)
+                await send(message)
+                nursery.cancel_scope.cancel()
+            return None
+
+        try:
+            await self._inner(scope, watching, sending)
+        finally:
+            self._answering.discard(port)
 
 
 class _Impatient:

@@ -2,8 +2,10 @@
 
 import hmac
 from collections import Counter
+from functools import partial
 from typing import Any
 
+import trio
 from mcp.server import Server
 from mcp.server.sse import SseServerTransport
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -11,10 +13,11 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gateway.server.bodies import MAX_BODY_BYTES, BoundedBodies
 from gateway.server.loopback import foreign_header
 
-MAX_BODY_BYTES = 12 << 20  # holds the longest prompt, even as escaped emoji of 12 bytes each
-_UNREADABLE = {400: "bad_request", 413: "large_body"}  # the SDK answers these itself
+MAX_EVENT_STREAMS = 64
+_UNREADABLE = {400: "bad_request", 408: "slow_body", 413: "large_body"}
 
 
 class Routes:
@@ -28,10 +31,12 @@ class Routes:
             server, stateless=True, max_request_body_size=MAX_BODY_BYTES
         )
         self._sse = SseServerTransport("/messages/", max_request_body_size=MAX_BODY_BYTES)
+        self._event_streams: list[trio.CancelScope] = []
+        bounded = BoundedBodies()
         self._guarded: dict[str, ASGIApp] = {
-            "/mcp": self.streamable.handle_request,
+            "/mcp": partial(bounded, self.streamable.handle_request),
             "/sse": self._event_stream,
-            "/messages": self._sse.handle_post_message,
+            "/messages": partial(bounded, self._sse.handle_post_message),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -73,5 +78,14 @@ class Routes:
         return JSONResponse({"error": message}, status)
 
     async def _event_stream(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._sse.connect_sse(scope, receive, send) as (incoming, outgoing):
-            await self._server.run(incoming, outgoing, self._server.create_initialization_options())
+        """An abandoned stream looks like a quiet one, so at the limit the oldest gives way."""
+        with trio.CancelScope() as stream:
+            self._event_streams.append(stream)
+            for oldest in self._event_streams[:-MAX_EVENT_STREAMS]:
+                oldest.cancel()
+            try:
+                async with self._sse.connect_sse(scope, receive, send) as (incoming, outgoing):
+                    options = self._server.create_initialization_options()
+                    await self._server.run(incoming, outgoing, options)
+            finally:
+                self._event_streams.remove(stream)

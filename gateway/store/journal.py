@@ -15,12 +15,14 @@ import trio
 
 from eventlog import LogError
 from gateway.domain import events as ev
+from gateway.domain.states import Task
 from gateway.errors import Fatal
 from gateway.store.index import Index
 from gateway.store.store import Committed, Store
 
 T = TypeVar("T")
 
+_RECENT_TASKS = 100
 _STORAGE_ERRORS = (OSError, sqlite3.Error, LogError)
 
 
@@ -46,6 +48,7 @@ class Journal:
         self._wake = trio.Event()
         self._closing = False
         self._failure: str | None = None
+        self._recent: dict[str, Task] = {}
         self._changes: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         # Limiters of its own, so that slow work elsewhere can't keep the journal from a thread.
         self._writing = trio.CapacityLimiter(1)
@@ -91,6 +94,10 @@ class Journal:
         except _STORAGE_ERRORS as error:
             raise self._fail(error) from error
 
+    def recent_task(self, task_id: str) -> Task | None:
+        """A task that changed lately, without the hop to a thread that `read` takes."""
+        return self._recent.get(task_id)
+
     async def keep(self, write: Callable[[], T]) -> T:
         """Write the blobs that an event will refer to. A failure counts as the log's own."""
         try:
@@ -116,12 +123,18 @@ class Journal:
         for pending, committed in zip(batch, results, strict=True):
             pending.committed = committed
             pending.settled.set()
-            task = committed.state.task
-            if task and (change := self._changes.pop(task.task_id, None)) is not None:
-                change.set()
+            if committed.state.task:
+                self._announce(committed.state.task)
         if self._on_commit:
             for event in events:
                 self._on_commit(event)
+
+    def _announce(self, task: Task) -> None:
+        self._recent[task.task_id] = task
+        if len(self._recent) > _RECENT_TASKS:
+            del self._recent[next(iter(self._recent))]
+        if (change := self._changes.pop(task.task_id, None)) is not None:
+            change.set()
 
     def _fail(self, error: Exception) -> JournalFailed:
         self._failure = self._failure or (

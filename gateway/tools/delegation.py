@@ -160,7 +160,17 @@ async def wait_for(call: Call, task_id: str, seconds: float) -> Task:
         await call.report_progress(task.last_step.text if task.last_step else task.status)
 
     seconds = min(seconds, call.deadline - trio.current_time())
-    return await call.supervisor.wait(task_id, seconds, report)
+    waiting = call.runtime.waiting_calls
+    if waiting.available_tokens < 1:
+        message = (
+            f"{waiting.total_tokens} calls are waiting already. Check {task_id} with get_task."
+        )
+        raise Refusal("limit", message)
+    waiting.acquire_nowait()
+    try:
+        return await call.supervisor.wait(task_id, seconds, report)
+    finally:
+        waiting.release()
 
 
 async def full_view(call: Call, task: Task) -> TaskView:

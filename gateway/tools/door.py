@@ -22,7 +22,6 @@ logger = logging.getLogger(__name__)
 
 CALL_LIMIT_S = 60
 CHATGPT_CALL_LIMIT_S = 50  # it gives up at about 60 s, tunnel included
-_INLINE_WORK = 4096  # characters; masking more than this is work for a thread
 
 
 async def _no_progress(message: str) -> None:
@@ -93,7 +92,7 @@ class Door:
             tool = self._find(name)
             with trio.move_on_at(call.deadline + 0.5):
                 result = await tool.run(call, validate(tool, arguments))
-                return await self._accept(result)
+                return self._accept(result)
             raise Refusal("limit", "This took too long. Narrow the request, or try again.")
         except Refusal as refusal:
             return self._refuse(refusal)
@@ -111,21 +110,15 @@ class Door:
             raise Refusal("denied", message)
         raise Refusal("not_found", f"There is no such tool. Use one of: {listed(self.tools)}.")
 
-    async def _accept(self, result: Struct) -> Answer:
-        masker = self._runtime.masker
+    def _accept(self, result: Struct) -> Answer:
         text = msgspec.json.encode(result).decode()
-
-        def masked() -> Answer:
-            structured = msgspec.json.decode(text)
-            if not masker.spans(text):  # one pass over it all settles nearly every result
-                return Answer("ok", text, structured)
-            structured = masker.mask_json(structured)
-            return Answer("ok", msgspec.json.encode(structured).decode(), structured)
-
-        answer = masked() if len(text) < _INLINE_WORK else await trio.to_thread.run_sync(masked)
-        if len(answer.text) > RESULT_LIMIT:
+        structured = msgspec.json.decode(text)
+        if self._runtime.masker.may_find(text):
+            structured = self._runtime.masker.mask_json(structured)
+            text = msgspec.json.encode(structured).decode()
+        if len(text) > RESULT_LIMIT:
             raise Refusal("limit", "The result is too large. Ask for less.")
-        return answer
+        return Answer("ok", text, structured)
 
     def _refuse(self, refusal: Refusal) -> Answer:
         message = shorten(self._runtime.masker.mask(encodable(refusal.message[:20_000])), 4000)

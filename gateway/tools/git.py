@@ -225,9 +225,8 @@ async def git_blame(call: Call, args: GitBlame) -> Blame:
             if len(content) > MAX_BLAME_BYTES:
                 raise Refusal("limit", "This file is too large to blame. Use git_log on it.")
             part = read_lines(file, first, args.end_line, PAGE_BUDGET, call.runtime.masker)
-        texts = [
-            shorten(text, 500) for text in part.content.split("\n")[: part.end_line - first + 1]
-        ]
+        whole = call.runtime.masker.mask(part.content)
+        texts = [shorten(text, 500) for text in whole.split("\n")[: part.end_line - first + 1]]
         blamed = (
             history.blame(repository, path, content, first, texts[:MAX_BLAME_LINES])
             if texts

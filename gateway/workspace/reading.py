@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.errors import Refusal
 from gateway.masking import KEY_BYTES, Masker
-from gateway.text import encoding_of, fit
+from gateway.text import encoding_of, fit, json_length
 
 SAMPLE_BYTES = 4 << 20  # the encoding is told from this much
 _CHUNK = 1 << 20
@@ -40,11 +40,15 @@ def read_lines(
     if first > max(total, 1):
         raise Refusal("invalid_argument", f"The file has only {total} lines. Lower start_line.")
     reaches_end = len(text) < budget + KEY_BYTES
-    # Masked together with what comes before it, since the range may start inside a private key.
-    text = masker.mask(before + text).split("\n", before.count("\n"))[-1].replace("\r\n", "\n")
+    # The door masks what is whole. But a range can start inside a key,
+    if "PRIVATE KEY" in before + text:
+        text = masker.mask(before + text).split("\n", before.count("\n"))[-1]
+    text = text.replace("\r\n", "\n")
     last = min(last or total, total)
     rest = text.split("\n", last - first + 1)[last - first + 1 :]
     wanted = text[: len(text) - len(rest[0])] if rest else text
+    if json_length(wanted) - 2 > budget:  # and a cut can split a token
+        wanted = masker.mask(wanted)
     content = fit(wanted, budget)
     ends = first + content.count("\n") - 1
     if ends == last or (content == wanted and reaches_end):

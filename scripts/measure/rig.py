@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import psutil
+import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 TOKEN = "measuring-token"
@@ -23,7 +24,11 @@ Json = dict[str, Any]
 def environment(home: Path) -> dict[str, str]:
     """Nothing that could hold a credential."""
     kept = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
-    return kept | {"HOME": str(home), "USERPROFILE": str(home), "PYTHONPATH": str(ROOT)}
+    return kept | {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "scripts")]),
+    }
 
 
 class Client:
@@ -55,7 +60,7 @@ class Client:
             raise OSError(f"no whole answer to {tool}") from error
         if result.get("isError"):
             raise RuntimeError(result["content"][0]["text"])
-        self.receipt: str | None = result["_meta"].get("receipt")
+        self.receipt: str | None = result.get("_meta", {}).get("receipt")
         answer: Json = result["structuredContent"]
         return answer
 
@@ -110,7 +115,7 @@ def gateway(folder: Path, projects: dict[str, Path] | None = None, **settings: A
         "projects": {name: {"path": str(path)} for name, path in paths.items()},
         "agents": {"echo": {"adapter": "text", "command": ECHO}},
     }
-    (folder / "projects.yaml").write_text(json.dumps(config | settings).replace("\\\\", "/"))
+    (folder / "projects.yaml").write_text(yaml.safe_dump(config | settings))
     options = ["--config", "projects.yaml", "--state-dir", "state", "--port", "0", "--token", TOKEN]
     return Server(["-m", "gateway", "serve", *options], folder)
 
@@ -137,3 +142,8 @@ def git(cwd: Path, *arguments: str) -> bytes:
         "gc.auto=0",
     ]
     return run(["git", *settings, *arguments], cwd)
+
+
+def fifty_kb_of_code() -> str:
+    paths = sorted((ROOT / "gateway").rglob("*.py"))
+    return b"".join(path.read_bytes() for path in paths)[:50_000].decode(errors="ignore")

@@ -114,7 +114,14 @@ def test_hostile_text_is_escaped_and_its_hidden_characters_are_spelled_out(site,
 def test_the_overview_has_tasks_refusals_and_usage(site, history, open_page):
     record(site, ev.RequestsRefused({"bad_token": 3}), queued("task_b", None, kind="check"))
     html = open_page().html("?window=1h")
-    for part in ("thread?id=thread_a", "task?id=task_b", ".env", "for a bad token", "12,345", "$0.25"):
+    for part in (
+        "thread?id=thread_a",
+        "task?id=task_b",
+        ".env",
+        "for a bad token",
+        "12,345",
+        "$0.25",
+    ):
         assert part in html
 
 

@@ -1,0 +1,68 @@
+"""Taking in a request's body within bounds of time, size and memory, before the SDK parses it."""
+
+import re
+from contextlib import AsyncExitStack
+
+import trio
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_BODY_BYTES = 12 << 20  # holds the longest prompt, even as escaped emoji of 12 bytes each
+MAX_STRUCTURE_BYTES = 64 << 10  # outside strings; parsed, `[[],[],...]` grows thirty times
+LARGE_AT_ONCE = 2
+ARRIVAL_S = 30
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+
+
+class _Refused(Exception):
+    """With the HTTP status and the message."""
+
+
+class BoundedBodies:
+    def __init__(self) -> None:
+        self._large = trio.CapacityLimiter(LARGE_AT_ONCE)
+
+    async def __call__(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        async with AsyncExitStack() as held:
+            try:
+                body = await self._take(receive, held)
+            except _Refused as refused:
+                status, text = refused.args
+                error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": text}}
+                await JSONResponse(error, status)(scope, receive, send)
+                return
+            if body is not None:
+                waiting: list[Message] = [{"type": "http.request", "body": body}]
+
+                async def replay() -> Message:
+                    return waiting.pop() if waiting else await receive()
+
+                await app(scope, replay, send)
+
+    async def _take(self, receive: Receive, held: AsyncExitStack) -> bytes | None:
+        """None if the client has gone. A large body waits its turn, and keeps it until answered."""
+        body, is_large = bytearray(), False
+        with trio.move_on_after(ARRIVAL_S):
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                if len(body) > MAX_BODY_BYTES:
+                    raise _Refused(413, f"The limit for a request is {MAX_BODY_BYTES >> 20} MB.")
+                if len(body) > MAX_STRUCTURE_BYTES and not is_large:
+                    is_large = True
+                    await held.enter_async_context(self._large)
+                if not message.get("more_body"):
+                    if is_large and await trio.to_thread.run_sync(_is_intricate, body):
+                        raise _Refused(413, "This request has too many values.")
+                    return bytes(body)
+            return None
+        raise _Refused(408, f"The request did not arrive within {ARRIVAL_S} s.")
+
+
+def _is_intricate(body: bytearray) -> bool:
+    structure, after = 0, 0
+    for string in _STRING.finditer(body):
+        structure, after = structure + string.start() - after + 2, string.end()
+        if structure > MAX_STRUCTURE_BYTES:
+            return True
+    return structure + len(body) - after > MAX_STRUCTURE_BYTES

@@ -1,0 +1,174 @@
+"""Single calls, throughput and memory, against the floor: a no-op tool, one write and one fsync."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from measure import rig
+from measure.figures import Figure, interleaved
+from measure.projects import real_repository
+
+CLIENTS = 32
+
+
+def floor_server(folder: Path) -> rig.Server:
+    return rig.Server(["-m", "measure.floor"], folder)
+
+
+@contextmanager
+def bare_sync(folder: Path) -> Iterator[Callable[[], None]]:
+    """Appends a line the size of an event, and syncs it."""
+    with (folder / "bare.log").open("ab", buffering=0) as file:
+
+        def write() -> None:
+            file.write(b"x" * 600 + b"\n")
+            os.fsync(file.fileno())
+
+        yield write
+
+
+@contextmanager
+def reference_git_server(repository: Path) -> Iterator[Callable[..., None]]:
+    """PyPI's mcp-server-git, over stdio."""
+    argv = [sys.executable, "-m", "mcp_server_git", "--repository", str(repository)]
+    pipe, env = subprocess.PIPE, rig.environment(repository)
+    with subprocess.Popen(argv, env=env, stdin=pipe, stdout=pipe) as server:
+
+        def send(method: str, **fields: object) -> None:
+            assert server.stdin and server.stdout  # noqa: PT018
+            server.stdin.write(
+                json.dumps({"jsonrpc": "2.0", "method": method, **fields}).encode() + b"\n"
+            )
+            server.stdin.flush()
+            if "id" in fields and json.loads(server.stdout.readline())["result"].get("isError"):
+                raise RuntimeError(f"{fields} failed")
+
+        def call(tool: str, **arguments: object) -> None:
+            params = {"name": tool, "arguments": {"repo_path": str(repository), **arguments}}
+            send("tools/call", id=1, params=params)
+
+        hello = {"capabilities": {}, "clientInfo": {"name": "measure", "version": "1"}}
+        send("initialize", id=0, params={"protocolVersion": "2025-06-18", **hello})
+        send("notifications/initialized")
+        yield call
+
+
+def latency(folder: Path) -> Iterator[Figure]:
+    real, home = real_repository(folder), folder / "latency"
+    with (
+        rig.gateway(home, {"real": real}) as server,
+        floor_server(folder) as empty,
+        bare_sync(folder) as sync,
+        reference_git_server(real) as reference,
+    ):
+        (home / "plain" / "code.py").write_text(rig.fifty_kb_of_code(), encoding="utf-8")
+        call, task_id = server.client.call, server.client.do("hello")["task_id"]
+        prompts = map(str, range(10**9))  # each different, so that each writes a blob
+        # Enough to push the first task out of the gateway's memory.
+        recent_id = [server.client.do(next(prompts)) for _ in range(110)][-1]["task_id"]
+
+        def floor() -> None:
+            empty.client.call("nothing")
+            sync()
+
+        ms = interleaved(
+            1000,
+            floor=floor,
+            get_task=lambda: call("get_task", task_id=recent_id),
+            older=lambda: call("get_task", task_id=task_id),
+            payload=lambda: (empty.client.call("fifty_kb"), sync()),
+            read_file=lambda: call("read_file", project_id="plain", relative_path="code.py"),
+        )
+        yield Figure(
+            "`get_task`, audit included", ms["get_task"], ms["floor"], "ms", "the floor", 1.35
+        )
+        yield Figure("`read_file` of 50 KB", ms["read_file"], ms["floor"], "ms", "the floor", 2)
+        yield Figure(
+            "`get_task`, not among the latest 100",
+            ms["older"],
+            ms["floor"],
+            "ms",
+            "the floor",
+            1.35,
+        )
+        yield Figure(
+            "A no-op tool that returns those 50 KB", ms["payload"], ms["floor"], "ms", "the floor"
+        )
+        ms = interleaved(
+            150,
+            floor=floor,
+            git_status=lambda: call("git_status", project_id="real"),
+            their_git_status=lambda: reference("git_status"),
+            git_log=lambda: call("git_log", project_id="real", limit=20),
+            their_git_log=lambda: reference("git_log", max_count=20),
+            task=lambda: server.client.do(next(prompts)),
+            bare=lambda: rig.run(rig.ECHO, home, b"hello"),
+        )
+    for tool in ("git_status", "git_log"):
+        base = ms[f"their_{tool}"] + ms["floor"]
+        yield Figure(f"`{tool}`", ms[tool], base, "ms", "`mcp-server-git` + the floor", 1)
+    name = "`create_task` to `await_task`, less the subprocess"
+    yield Figure(name, ms["task"] - ms["bare"], ms["floor"], "ms", "the floor", 8)
+
+
+def throughput(folder: Path) -> Iterator[Figure]:
+    with rig.gateway(folder / "throughput") as server, floor_server(folder) as empty:
+        task_id = server.client.do("hello")["task_id"]
+        rounds = [
+            [
+                _calls_a_second(port, lambda c: c.call("get_task", task_id=task_id), 3200)
+                for port in (server.port, empty.port)
+            ]
+            for _ in range(5)
+        ]
+    ours, theirs = map(median, zip(*rounds, strict=True))
+    yield Figure(
+        f"`get_task` with {CLIENTS} clients", ours, theirs, "/s", "the no-op server", at_least=0.7
+    )
+
+
+def endurance(folder: Path) -> Iterator[Figure]:
+    with rig.gateway(folder / "endurance") as server:
+        (folder / "endurance" / "plain" / "a.py").write_text("print('hello')\n" * 100)
+        process, prompts = psutil.Process(server.process.pid), map(str, range(10**9))
+
+        def fifty_calls_and_a_task(client: rig.Client) -> None:
+            task_id = client.do(next(prompts))["task_id"]
+            for _ in range(16):
+                client.call("get_task", task_id=task_id)
+                client.call("read_file", project_id="plain", relative_path="a.py")
+                client.call("list_threads", limit=3)
+
+        def after(rounds: int) -> tuple[float, int]:
+            _calls_a_second(server.port, fifty_calls_and_a_task, rounds, clients=8)
+            time.sleep(1)  # for the connections to close
+            return server.memory_mb(), process.num_fds()
+
+        (warm_mb, warm_handles), (mb, handles) = after(104), after(2000)
+    yield Figure(
+        "Memory after 100,000 calls and 2,000 tasks", mb, warm_mb, "MB", "after warm-up", 1.2
+    )
+    yield Figure("Open handles then", handles, warm_handles, "", "after warm-up", 1)
+
+
+def _calls_a_second(
+    port: int, call: Callable[[rig.Client], object], total: int, clients: int = CLIENTS
+) -> float:
+    def work(_: int) -> None:
+        with closing(rig.Client(port)) as client:
+            for _ in range(total // clients):
+                call(client)
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        list(pool.map(work, range(clients)))
+    return total / (time.perf_counter() - began)

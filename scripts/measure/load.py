@@ -1,0 +1,118 @@
+"""The soak test's clients, and their record of everything that the gateway has told them."""
+
+import json
+import random
+import sys
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from measure import rig
+
+# Notes that it ran. It may then leave a child in a session of its own, hang, fail, or write files.
+_PROGRAM = """
+import os, subprocess, sys, time
+task_id, word = os.environ["AGENTS_MCP_TASK_ID"], sys.stdin.read().split()[0]
+with open(sys.argv[1], "a") as runs:
+    print(task_id, file=runs)
+if word in ("detach", "hang"):
+    sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(900)", sys.argv[1]]
+    subprocess.Popen(sleeper, start_new_session=True)
+time.sleep(3 if word == "hang" else 0)
+if word == "write":
+    for part in "abc":
+        open(f"{task_id}.{part}", "w").close()
+print(task_id * 100)
+sys.exit(word == "fail")
+"""
+AGENT = [sys.executable, "-S", "-c", _PROGRAM]
+
+
+@dataclass
+class Ledger:
+    receipts: list[str] = field(default_factory=list)
+    tasks: dict[str, rig.Json] = field(default_factory=dict)
+    replies: Counter[str] = field(default_factory=Counter)
+    sent: list[str] = field(default_factory=list)
+    applied: list[str] = field(default_factory=list)
+    surprises: list[str] = field(default_factory=list)
+
+
+class Visitor:
+    """One client, which remembers its work from one gateway to the next."""
+
+    def __init__(self, ledger: Ledger, folder: Path, chance: random.Random) -> None:
+        self._ledger, self._folder, self._chance = ledger, folder, chance
+        self._session = f"chat {chance.random()}"
+        self._task: rig.Json | None = None
+        self._unanswered: rig.Json | None = None
+
+    def visit(self, port: int) -> None:
+        """Until the gateway dies."""
+        with closing(rig.Client(port)) as self._client, suppress(OSError):
+            while True:
+                try:
+                    self._chance.choice([self._work, self._work, self._look, self._mail])()
+                except RuntimeError as refusal:
+                    if json.loads(str(refusal))["error"]["code"] not in ("limit", "conflict"):
+                        self._ledger.surprises.append(str(refusal))
+
+    def _call(self, tool: str, **arguments: Any) -> rig.Json:
+        answer = self._client.call(tool, **arguments)
+        self._ledger.receipts.append(self._client.receipt or "none")
+        if "task_id" in answer:
+            self._task = self._ledger.tasks[answer["task_id"]] = answer
+        return answer
+
+    def _work(self) -> None:
+        chance, task = self._chance, self._task
+        prompt = f"{chance.choice(['quick', 'quick', 'detach', 'hang', 'fail'])} {chance.random()}"
+        if task is None:
+            writes = chance.random() < 0.25
+            # After a crash it sends the same call again, as ChatGPT would.
+            self._unanswered = self._unanswered or {
+                "agent": "writer" if writes else "direct",
+                "prompt": "write" if writes else prompt,
+                "idempotency_key": prompt,
+            }
+            self._call("create_task", project_id="shop", **self._unanswered)
+            self._unanswered = None
+        elif not task["finished_at"] and chance.random() < 0.05:
+            self._call("cancel_task", task_id=task["task_id"])
+        elif not task["finished_at"]:
+            self._call("await_task", task_id=task["task_id"], timeout_ms=300)
+        elif task["agent"] == "direct" and chance.random() < 0.5:
+            self._call("resume_thread", thread_id=task["thread_id"], prompt=prompt)
+        else:
+            self._finish(task)
+
+    def _finish(self, task: rig.Json) -> None:
+        if task["agent"] == "writer" and task["status"] == "succeeded":
+            revision = self._call("git_diff", project_id="shop", thread_id=task["thread_id"])[
+                "revision"
+            ]
+            self._ledger.applied += self._call(
+                "apply_thread", thread_id=task["thread_id"], revision=revision
+            )["applied"]
+        self._task = None
+        self._call("close_thread", thread_id=task["thread_id"], discard=True)
+
+    def _look(self) -> None:
+        if self._chance.random() < 0.1:
+            self._call("git_status", project_id="shop")
+        self._call("read_file", project_id="shop", relative_path="a.py")
+        self._call("list_threads", limit=3)
+
+    def _mail(self) -> None:
+        text = str(self._chance.random())
+        if self._chance.random() < 0.2:
+            mailbox = self._call("bob_send", session_id=self._session, message=text)["mailbox"]
+            self._ledger.sent.append(text)
+            outbox = self._folder / "messages" / "mailboxes" / mailbox / "outbox"
+            outbox.mkdir(exist_ok=True)
+            (outbox / f"{text}.md").write_text(f"---\nfrom: bob\nto: chatgpt\n---\n\n{text}\n")
+        self._ledger.replies.update(
+            r["id"] for r in self._call("bob_replies", session_id=self._session)["replies"]
+        )

@@ -1,0 +1,71 @@
+"""A disk that fails on cue, and then loses whatever was never synced."""
+
+import errno
+import os
+import stat
+import threading
+
+
+class FaultyDisk:
+    """Stands in for `os` in eventlog.disk, which makes every durable write."""
+
+    def __init__(self, fail_at=None, cut=False):
+        self.operations = []
+        self._fail_at, self._cut = fail_at, cut
+        self._synced_size = {}  # by inode
+        self._named = set()  # the inodes whose names have been synced
+        self._folders = {}
+        self._lock = threading.Lock()
+
+    def __getattr__(self, name):
+        return getattr(os, name)
+
+    def open(self, path, flags):
+        descriptor = os.open(path, flags)
+        self._folders[descriptor] = path
+        return descriptor
+
+    def write(self, descriptor, data):
+        self._count("write", lambda: os.write(descriptor, data[: len(data) // 2]))
+        return os.write(descriptor, data)
+
+    def replace(self, source, target):
+        self._count("rename", lambda: os.replace(source, target))
+        os.replace(source, target)
+
+    def fsync(self, descriptor):
+        self._count("fsync", lambda: self._sync(descriptor))
+        self._sync(descriptor)
+
+    def cut_power(self, folders, chance, garble):
+        """Returns whether any byte was garbled."""
+        garbled = False
+        for path in [path for folder in folders if folder.is_dir() for path in folder.iterdir()]:
+            inode, data = path.stat().st_ino, path.read_bytes()
+            safe = self._synced_size.get(inode, 0)
+            if inode not in self._named and os.name != "nt" and chance.random() < 0.7:
+                path.unlink()
+            elif garble and len(data) > safe:
+                at = chance.randrange(safe, len(data))
+                path.write_bytes(data[:at] + bytes(len(data[at : at + 40])) + data[at + 40 :])
+                garbled = True
+            else:
+                path.write_bytes(data[: chance.randint(min(safe, len(data)), len(data))])
+        return garbled
+
+    def _sync(self, descriptor):
+        status = os.fstat(descriptor)
+        if stat.S_ISDIR(status.st_mode):
+            self._named |= {entry.inode() for entry in os.scandir(self._folders[descriptor])}
+        else:
+            self._synced_size[status.st_ino] = status.st_size
+
+    def _count(self, kind, partly):
+        """From the chosen operation on, all fail. With `cut`, that one takes some effect first."""
+        with self._lock:
+            self.operations.append(kind)
+            number = len(self.operations)
+        if self._fail_at and number >= self._fail_at:
+            if self._cut and number == self._fail_at:
+                partly()
+            raise OSError(errno.EIO, "Input/output error")

@@ -1,0 +1,181 @@
+"""The parsers that this project wrote, on damaged versions of real input."""
+
+import io
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eventlog.lines import GENESIS, parse, seal
+from gateway import config
+from gateway.adapters import ADAPTERS
+from gateway.audit import wording
+from gateway.domain import events as ev
+from gateway.domain.tags import blobs_of, tags_of
+from gateway.errors import ConfigError, Refusal
+from gateway.mail import message
+from gateway.masking import Masker
+from gateway.settings import Agent
+from gateway.text import decode
+from gateway.workspace import patches, paths, search
+from tests.support.site import DATA, ROOT
+
+many = settings(max_examples=300)
+EVENTS = [
+    bytes(parse(line, 1, 0).event)
+    for path in (DATA / "golden" / "format-1" / "state" / "events").iterdir()
+    for line in path.read_bytes().splitlines(keepends=True)
+]
+JUNK = st.binary(max_size=6) | st.sampled_from(
+    [
+        b"null",
+        b"[]",
+        b"{}",
+        b"-1",
+        b"1e999",
+        b"9" * 30,
+        b'"\\ud800"',
+        b"[" * 3000,
+        b"\n---\n",
+        b"*a",
+        b"&a",
+        b"!!set",
+        b": ",
+        b"\t",
+    ]
+)
+NAMES = st.binary(min_size=1, max_size=12).filter(lambda name: b"\0" not in name)
+
+
+@st.composite
+def damaged(draw, samples):
+    data = draw(st.sampled_from(samples))
+    for _ in range(draw(st.integers(1, 3))):
+        at = draw(st.integers(0, len(data)))
+        if draw(st.booleans()):  # just after a key, so that a value of another type takes its place
+            at = data.find(b":", at) + 1
+            end = min((i for i in (data.find(c, at) for c in b",}\n") if i >= 0), default=at)
+        else:
+            end = at + draw(st.integers(0, 9))
+        data = data[:at] + draw(JUNK) + data[end:]
+    return data
+
+
+def files(folder, pattern):
+    return [path.read_bytes() for path in sorted(folder.rglob(pattern))]
+
+
+@many
+@given(damaged([seal(1, "now", event, GENESIS).line for event in EVENTS]))
+def test_a_log_line_parses_only_if_it_is_unchanged(line):
+    with suppress(ValueError):
+        assert bytes(parse(line, 1, 0).event) in EVENTS
+
+
+@many
+@given(damaged(EVENTS))
+def test_any_event_that_decodes_can_be_tagged_and_told(data):
+    try:
+        event = ev.decode(msgspec.Raw(data))
+    except (ValueError, RecursionError):
+        return
+    assert f"type:{event.type}" in tags_of(event, None) or not event.type
+    assert all(len(digest) == 64 for digest in blobs_of(event))
+    assert isinstance(wording.summary(event), str)
+
+
+@many
+@given(
+    damaged(files(DATA / "transcripts", "*.stdout")),
+    st.sampled_from(["codex", "claude"]),
+    st.sampled_from([0, 1, None]),
+)
+def test_any_cli_output_gives_a_verdict_that_can_be_stored(output, name, exit_code):
+    adapter = ADAPTERS[name](Agent(name), None, "0" * 8)
+    steps = [step for line in output.split(b"\n") for step in adapter.read(line)]
+    verdict = adapter.verdict(exit_code, "")
+    assert verdict.error or exit_code != 1
+    assert msgspec.json.encode([steps, verdict, adapter.session_id])
+
+
+@many
+@given(
+    st.lists(
+        st.tuples(NAMES, st.lists(st.binary(max_size=150), max_size=4), st.booleans()),
+        max_size=4,
+        unique_by=lambda part: part[0],
+    ),
+    st.integers(100, 400),
+)
+def test_paging_a_patch_gives_every_shown_line_once_and_no_hidden_one(parts, budget):
+    patch, shown, expected = b"", [], 0
+    for name, lines, is_hidden in parts:
+        change = patches.Change("M", name.decode(errors="surrogateescape"))
+        mark = b"<HIDDEN>" if is_hidden else b"\x07\x06"
+        patch += change.header + b"@@ -1 +1 @@\n"
+        patch += b"".join(b"+" + line.translate(None, b"\n\0\x06") + mark + b"\n" for line in lines)
+        shown += [] if is_hidden else [change]
+        expected += 0 if is_hidden else len(lines)
+    start, text = (0, 0), ""
+    while start:
+        page = patches.page(io.BytesIO(patch), shown, start, budget, Masker())
+        assert page.next is None or page.next > start
+        start, text = page.next, text + page.text
+    assert "<HIDDEN>" not in text
+    assert text.count("\x06") == expected
+
+
+@many
+@given(
+    st.lists(st.tuples(NAMES, st.integers(1, 10**6), st.binary(max_size=40)), max_size=5),
+    st.integers(3, 60),
+)
+def test_grep_records_parse_wherever_a_long_line_is_split(records, limit):
+    data = b"".join(
+        b"%s\0%d\0%d\0%s\n" % (name, n, n, text.replace(b"\n", b"")) for name, n, text in records
+    )
+    stream = io.BytesIO(data)
+    output = SimpleNamespace(lines=lambda: iter(lambda: stream.readline(limit), b""))
+    hits = [(hit.path.encode(errors="surrogateescape"), hit.line) for hit in search._parse(output)]
+    assert hits == [(name, n) for name, n, _ in records]
+
+
+@many
+@given(st.text("ab/\\.*?[]{},!^-:", max_size=14), st.text("ab/", max_size=8))
+def test_any_glob_is_refused_or_stays_inside(glob, path):
+    with suppress(Refusal):
+        for pattern in paths.globs(glob):
+            assert not {"..", ""} & set(pattern.split("/"))
+            assert paths.matches(pattern, path) in (True, False)
+
+
+@many
+@given(damaged(files(DATA / "gptmail", "*.md")))
+def test_any_mail_file_is_skipped_or_can_be_sent_on(data):
+    assert msgspec.json.encode(message.parse(decode(data)))
+
+
+@many
+@given(st.text(), st.text(min_size=1).filter(lambda body: "\r" not in body))
+def test_a_composed_message_reads_back(subject, body):
+    subject = message.one_line(subject)
+    data = message.compose(
+        sender="a", to="b", mailbox="m", subject=subject, body=body, now=datetime.now(UTC)
+    )
+    read = message.parse(data.decode())
+    assert (read.recipients, read.subject, read.body) == (("b",), subject, body.rstrip("\n"))
+
+
+@many
+@given(damaged(files(ROOT / "config", "*.yaml")))
+def test_any_config_loads_or_names_its_file(data):
+    problem = "gateway.yaml"
+    try:
+        config.parse(decode(data), Path("gateway.yaml"))
+    except ConfigError as error:
+        problem = str(error)
+    assert problem.startswith("gateway.yaml")

@@ -1,0 +1,142 @@
+"""Too much of everything, against a real gateway with a memory cap."""
+
+import json
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import httpx2
+import pytest
+
+from gateway.actors.runtime import MAX_WAITING_CALLS
+from gateway.server.loopback import MAX_CONNECTIONS
+from gateway.server.routes import MAX_EVENT_STREAMS
+from tests.support.site import TOKEN, eventually
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it sets Linux's resource limits")
+
+MEMORY_CAP = 1 << 30  # of writable mappings, which counts every thread's whole stack
+
+
+def limited(name, value):
+    code = f"import resource as r; r.setrlimit(r.{name}, ({value}, {value}))"
+    return [sys.executable, "-c", f"{code}; from gateway.cli import main; main()"]
+
+
+def raw_request(line, body=b"", length=None):
+    headers = [f"{line} HTTP/1.1", "Host: localhost", f"Authorization: Bearer {TOKEN}"]
+    headers += ["Accept: application/json, text/event-stream", "Content-Type: application/json"]
+    headers += [f"Content-Length: {length or len(body)}"]
+    return "\r\n".join([*headers, "", ""]).encode() + body
+
+
+def tool_call(tool, arguments):
+    return (
+        b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"%s","arguments":%s}}'
+        % (tool.encode(), arguments)
+    )
+
+
+def is_closed(connection):
+    connection.setblocking(False)
+    try:
+        while connection.recv(1 << 16):
+            pass
+    except BlockingIOError:
+        return False
+    except ConnectionError:
+        pass
+    return True
+
+
+@linux_only
+def test_health_and_cancel_answer_under_every_overload_at_once(site, serve):
+    import resource
+
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
+    gateway = serve(command=limited("RLIMIT_DATA", MEMORY_CAP))
+    task = gateway.create("wait never")
+    gateway.http.headers["Connection"] = "close"  # an idle one would be dropped to make room
+    gateway.rpc("ping")
+    waiting = tool_call(
+        "await_task", json.dumps({"task_id": task["task_id"], "timeout_ms": 60_000}).encode()
+    )
+    with ExitStack() as stack:
+
+        def hold(request):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port)))
+            connection.sendall(request)
+            return connection
+
+        for _ in range(MAX_WAITING_CALLS + 44):
+            hold(raw_request("POST /mcp", waiting))
+        eventually(lambda: [e["outcome"] for e in site.events("tool_called")].count("limit") == 44)
+        streams = [hold(raw_request("GET /sse")) for _ in range(MAX_EVENT_STREAMS + 36)]
+        eventually(lambda: sum(map(is_closed, streams)) == 36)
+        slow = [
+            hold(b"POST /mcp HT" if n % 2 else raw_request("POST /mcp", b"{", 99))
+            for n in range(MAX_CONNECTIONS)
+        ]
+        eventually(lambda: sum(map(is_closed, slow)) >= MAX_WAITING_CALLS)
+
+        def post(body):
+            headers = dict(gateway.http.headers) | {"content-type": "application/json"}
+            with suppress(httpx2.TransportError):  # hung up on, before all of it was sent
+                return httpx2.post(
+                    gateway.url, content=body, headers=headers, timeout=90, trust_env=False
+                ).status_code
+            return 413
+
+        bodies = {
+            tool_call("get_task", b'{"task_id":"%s"}' % (b"x" * (13 << 20))): 413,
+            tool_call("get_task", b'{"a":[%s[]]}' % (b"[]," * (3 << 20))): 413,
+            tool_call("get_task", b'{"a":%s}' % (b"[" * 20_000 + b"]" * 20_000)): 400,
+            tool_call("get_task", b'{"a":%s}' % (b"[" * 150 + b"]" * 150)): 200,
+            tool_call("get_task", b'{"task_id":"%s"}' % (b"x" * (11 << 20))): 200,
+        }
+        with ThreadPoolExecutor(20) as pool:
+            statuses = pool.map(post, [*bodies] * 4)
+            assert httpx2.get(f"{gateway.base}/health", timeout=60, trust_env=False).json() == {
+                "status": "ok"
+            }
+            assert gateway.call("cancel_task", task_id=task["task_id"])["status"] == "cancelled"
+            assert list(statuses) == [*bodies.values()] * 4
+        assert gateway.stop() == 0
+    assert "Traceback" not in gateway.output()
+
+
+def test_a_body_that_never_arrives_is_given_up(serve):
+    code = "from gateway.server import bodies; bodies.ARRIVAL_S = 0.1; import gateway.__main__"
+    gateway = serve(command=[sys.executable, "-c", code])
+    with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
+        connection.sendall(raw_request("POST /mcp", b"{", 99))
+        assert connection.recv(12) == b"HTTP/1.1 408"
+
+
+def test_a_flood_of_bad_tokens_is_recorded_in_summary(site, serve):
+    gateway = serve()
+    for number in range(1000):
+        gateway.http.get("/mcp", headers={"Authorization": f"Bearer guess-{number}"})
+    gateway.stop()
+    summaries = site.events("requests_refused")
+    assert sum(event["counts"]["bad_token"] for event in summaries) == 1000
+    assert len(summaries) < 6
+    assert "guess" not in gateway.output() + str(site.events())
+
+
+@linux_only
+def test_a_full_disk_stops_the_gateway_before_an_unrecorded_result_leaves(site, serve):
+    gateway = serve(command=limited("RLIMIT_FSIZE", 600_000))
+    receipts = []
+    with suppress(KeyError, httpx2.TransportError):
+        while True:
+            receipts.append(
+                gateway.rpc("tools/call", {"name": "list_agents"})["result"]["_meta"]["receipt"]
+            )
+    assert gateway.process.wait(60) == 1
+    assert "Free some space" in gateway.output()
+    assert "Traceback" not in gateway.output()
+    assert serve().call("list_agents")["agents"]
+    assert site.run("verify", "--receipt", *receipts).returncode == 0
