@@ -13,7 +13,9 @@ from gateway.text import WRITTEN_HERE, decode
 from gateway.workspace.handles import OPEN_FLAGS, final_path
 
 MAX_BYTES = 1 << 20
-SETTLE_S = 5  # a file that looks cut short is taken for finished once it is this old
+# gptmail's writes aren't atomic, so a file counts as finished only after resting for a while.
+QUIET_S = 0.25
+SETTLE_S = 5  # if it lacks the final line feed, which gptmail always writes and an editor may not
 
 
 class Box:
@@ -46,13 +48,14 @@ class Box:
                 status = os.fstat(file.fileno())
                 if status.st_size > MAX_BYTES or not _same(final_path(file.fileno()), path):
                     return None
-                text = decode(file.read(MAX_BYTES), WRITTEN_HERE)
+                age = abs(time.time() - status.st_mtime)
+                time.sleep(max(QUIET_S - age, 0))
+                data = file.read(MAX_BYTES + 1)
         except OSError:
             return None
-        message = parse(text)
-        # gptmail's writes aren't atomic, and it ends every file with a line feed.
-        looks_cut = message and not (message.body and text.endswith("\n"))
-        return None if looks_cut and abs(time.time() - status.st_mtime) < SETTLE_S else message
+        text = decode(data, WRITTEN_HERE)
+        is_finished = len(data) == status.st_size and (text.endswith("\n") or age >= SETTLE_S)
+        return parse(text) if is_finished else None
 
     def stage(self, call_id: str, content: bytes) -> None:
         """Put a message on disk under a name that gptmail ignores."""

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from gateway.text import encodable
 
-_FORM = re.compile(r"\s*---[ \t]*\n(.{0,8192}?\n)---[ \t]*(?:\n\n?|\Z)(.*)", re.DOTALL)
+_FORM = re.compile(r"\s*---[ \t]*\n(.{0,8192}?\n)---[ \t]*\n\n?+(.+)", re.DOTALL)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff\ufffe\uffff]")
 # It keeps every value as text, so that the subjects `2026`, `1.10` and `no` stay what they are.
 _Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
@@ -25,7 +26,7 @@ class Message(Struct, frozen=True):
 
 
 def parse(text: str) -> Message | None:
-    """None if it is malformed, or its front matter isn't whole yet."""
+    """None if it is malformed, or ends before its body."""
     form = _FORM.fullmatch(text.replace("\r\n", "\n"))
     try:
         keys = yaml.load(form[1], _Loader) if form else None
@@ -69,7 +70,7 @@ def compose(*, sender: str, to: str, mailbox: str, subject: str, body: str, now:
 
 def one_line(subject: str) -> str:
     """Without line breaks, and without a rule that a simple reader would take for the end."""
-    plain = " ".join("".join(char if char.isprintable() else " " for char in subject).split())
+    plain = " ".join(_CONTROL.sub(" ", subject).split())
     return re.sub("-{3,}", "--", plain)
 
 

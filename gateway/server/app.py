@@ -4,7 +4,7 @@ import os
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import psutil
 import trio
@@ -16,6 +16,7 @@ from gateway.actors.runtime import Runtime
 from gateway.actors.supervisor import Supervisor
 from gateway.config import Config
 from gateway.domain import events as ev
+from gateway.errors import Refusal
 from gateway.server.binding import mcp_server
 from gateway.server.loopback import HttpServer
 from gateway.server.routes import Routes
@@ -107,7 +108,8 @@ async def open_core(
                 await journal.commit(first)
             for post in posts:
                 if post.settings.send and not options.read_only:
-                    await post.deliver()
+                    with suppress(Refusal):  # the next send tries again, and says what is wrong
+                        await post.deliver()
             async with trio.open_nursery() as acting:
                 await acting.start(supervisor.run, stop)
                 yield Core(journal, supervisor, door)

@@ -1,6 +1,7 @@
 """What can be wrong with a config, as `serve` warns of it and `doctor` reports it. Blocks."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -23,9 +24,10 @@ def in_settings(settings: Settings) -> Iterator[Finding]:
     folders |= {f"mailbox {name}": box.messages_dir for name, box in settings.mailboxes.items()}
     for check, folder in folders.items():
         if not folder.is_dir():
-            yield Finding(
-                check, "failed", f"The folder {folder} does not exist.", "Correct it in the config."
-            )
+            yield Finding(check, "failed", f"The folder {folder} does not exist.", "Correct it.")
+        elif check.startswith("mailbox") and _is_above_messages(folder):
+            message = f"{folder} has no mailboxes, and looks like the agent's whole workspace."
+            yield Finding(check, "warning", message, f"Name {folder / 'messages'} instead.")
         elif check.startswith("project") and is_too_wide(folder):
             message = f"{folder} is as wide as your home folder, and most of it can be read."
             yield Finding(check, "warning", message, "Name single projects instead.")
@@ -38,3 +40,7 @@ def in_settings(settings: Settings) -> Iterator[Finding]:
             )
         for weakness, fix in ADAPTERS[agent.adapter].weaknesses(agent.argv):
             yield Finding(f"agent {name}", "warning", f"Its args are weak: {weakness}.", fix)
+
+
+def _is_above_messages(folder: Path) -> bool:
+    return (folder / "messages").is_dir() and not (folder / "mailboxes").exists()

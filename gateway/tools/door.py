@@ -16,7 +16,7 @@ from gateway.errors import Refusal, listed
 from gateway.store.journal import JournalFailed
 from gateway.text import encodable, shorten
 from gateway.tools.arguments import Audit, is_small, validate
-from gateway.tools.kit import RESULT_LIMIT, Call, Tool, conversation_of, new_id
+from gateway.tools.kit import RESULT_LIMIT, Call, Tool, new_id
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,6 @@ class Door:
         """
         began = trio.current_time()
         limit = CHATGPT_CALL_LIMIT_S if caller.session_id else CALL_LIMIT_S
-        conversation = conversation_of(caller.session_id) if caller.session_id else None
 
         async def report_progress(message: str) -> None:
             await caller.report_progress(self._runtime.masker.mask(message))
@@ -71,7 +70,7 @@ class Door:
             self._runtime,
             self._supervisor,
             new_id("call"),
-            conversation,
+            caller.session_id,
             self._runtime.masker.also([caller.session_id or ""]),
             began + limit - 1,
             report_progress,

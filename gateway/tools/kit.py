@@ -41,7 +41,7 @@ class Call(Struct):
     runtime: Runtime
     supervisor: Supervisor
     call_id: str
-    conversation: str | None
+    session_id: str | None  # as the client gave it; never for the log
     masker: Masker  # also hides the conversation's raw id
     deadline: float  # on trio's clock; a tool that waits returns by then
     report_progress: Callable[[str], Awaitable[None]]
@@ -50,6 +50,10 @@ class Call(Struct):
     project_id: str | None = None
     thread_id: str | None = None
     task_id: str | None = None
+
+    @property
+    def conversation(self) -> str | None:
+        return conversation_of(self.session_id) if self.session_id else None
 
     def concerns(self, task: Task) -> None:
         self.task_id = task.task_id

@@ -8,12 +8,23 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.actors.post import Letters, Post
+from gateway.actors.post import Chat, Letters, Post
 from gateway.errors import Refusal
 from gateway.mail.message import Message, one_line
 from gateway.masking import Masker
 from gateway.text import fit, shorten
-from gateway.tools.kit import PAGE_BUDGET, Arguments, Call, Tool, conversation_of, page, tool
+from gateway.tools.kit import (
+    PAGE_BUDGET,
+    Arguments,
+    Call,
+    Cursor,
+    Tool,
+    conversation_of,
+    from_cursor,
+    page,
+    to_cursor,
+    tool,
+)
 
 MAX_REPLIES = 50
 MAX_MESSAGE_LENGTH = 200_000
@@ -38,6 +49,7 @@ class MailStatus(Struct):
 class GetReplies(InMailbox):
     limit: Annotated[int, Meta(ge=1, description=f"At most {MAX_REPLIES}.")] = 5
     again: Annotated[bool, Meta(description="Repeat the latest, if a response was lost.")] = False
+    cursor: Cursor = None
 
 
 class Reply(Struct):
@@ -55,6 +67,7 @@ class Replies(Struct):
     skipped: int
     truncated: bool
     note: str | None
+    next_cursor: str | None  # only with `again`
 
 
 class Send(InMailbox):
@@ -76,32 +89,37 @@ def tools_of(post: Post) -> list[Tool]:
         """This conversation's mailbox with the long-running agent {name}. `pending` counts messages
         that it has yet to answer, `unread` the replies that {name}_replies would return, and
         `skipped` the files that can't be read yet."""
-        mailbox = _mailbox(call, args)
-        unread = await post.unread(mailbox)
-        pending, skipped = await post.pending(mailbox)
-        return MailStatus(pending, unread.count, mailbox, unread.skipped + skipped)
+        chat = _chat(call, args)
+        unread = await post.unread(chat)
+        pending, skipped = await post.pending(chat.mailbox)
+        return MailStatus(pending, unread.count, chat.mailbox, unread.skipped + skipped)
 
     @tool("Read replies from {name}", idempotent=False)
     async def replies(call: Call, args: GetReplies) -> Replies:
         """New messages from the agent {name} to this conversation, oldest first. Each is returned
         only once, so pass them on to the user. Call again while `remaining` is above 0."""
-        mailbox, limit = _mailbox(call, args), min(args.limit, MAX_REPLIES)
-        fitting = partial(_fitting, call.masker)
+        chat, limit = _chat(call, args), min(args.limit, MAX_REPLIES)
+        fitting, next_cursor = partial(_fitting, call.masker), None
         if args.again:
-            taken, left = await post.again(mailbox, limit, fitting), await post.unread(mailbox)
+            skip = from_cursor("again", args.cursor)
+            taken, has_more = await post.again(chat, limit, skip, fitting)
+            left = await post.unread(chat)
+            next_cursor = to_cursor("again", skip + len(taken)) if has_more else None
         else:
-            taken, left = await post.hand_over(mailbox, limit, call.call_id, fitting)
-        call.files += [f"mailboxes/{mailbox}/outbox/{reply.id}" for reply in taken]
-        is_cut = any(reply.truncated for reply in taken)
-        note = "A reply is too long and was cut. Ask for the rest in shorter messages."
-        return Replies(taken, left.count, left.skipped, is_cut, note if is_cut else None)
+            taken, left = await post.hand_over(chat, limit, call.call_id, fitting)
+        call.files += [f"mailboxes/{chat.mailbox}/outbox/{chat.logged(r.id)}" for r in taken]
+        note = None
+        if any(reply.truncated for reply in taken):
+            note = "A reply is too long and was cut. Ask for the rest in shorter messages."
+        truncated = bool(note or next_cursor)
+        return Replies(taken, left.count, left.skipped, truncated, note, next_cursor)
 
     @tool("Send mail to {name}", read_only=False, idempotent=False, open_world=True)
     async def send(call: Call, args: Send) -> Sent:
         """Leaves a message for the agent {name}, which answers in its own time, perhaps hours
         later. Don't wait: check {name}_status when the user asks. The same message within a minute
         is sent only once."""
-        mailbox = _mailbox(call, args)
+        chat = _chat(call, args)
         if not args.message.strip():
             raise Refusal("invalid_argument", "The message is empty.")
         if len(args.message) > MAX_MESSAGE_LENGTH:
@@ -109,9 +127,9 @@ def tools_of(post: Post) -> list[Tool]:
                 "limit", f"A message may have {MAX_MESSAGE_LENGTH:,} characters. Split it."
             )
         subject = one_line(args.subject or "") or f"Message from {post.settings.sender}"
-        masker = call.masker.also([args.session_id or ""])
-        id_, repeated = await post.send(mailbox, subject, args.message, call.call_id, masker)
-        return Sent(id_, mailbox, repeated)
+        masker = call.masker.also([chat.session_id])
+        id_, repeated = await post.send(chat.mailbox, subject, args.message, call.call_id, masker)
+        return Sent(id_, chat.mailbox, repeated)
 
     return [
         replace(
@@ -124,21 +142,21 @@ def tools_of(post: Post) -> list[Tool]:
     ]
 
 
-def _mailbox(call: Call, args: InMailbox) -> str:
+def _chat(call: Call, args: InMailbox) -> Chat:
     if args.session_id and re.fullmatch(r"cgpt-[0-9a-f]{16}", args.session_id.strip().lower()):
         raise Refusal(
             "invalid_argument",
             "That is a mailbox's name, which is made from a session id and would lead to another, "
             "empty mailbox. Leave `session_id` out, or pass the same id as before.",
         )
-    mailbox = conversation_of(args.session_id) if args.session_id else call.conversation
-    if mailbox is None:
+    session_id = args.session_id or call.session_id
+    if not session_id:
         raise Refusal(
             "invalid_argument",
             "This client names no conversation. Pass `session_id`: any text, and the same one for "
             "the rest of this conversation.",
         )
-    return mailbox
+    return Chat(conversation_of(session_id), session_id)
 
 
 def _fitting(masker: Masker, letters: Letters) -> list[Reply]:

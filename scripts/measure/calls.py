@@ -151,13 +151,19 @@ def endurance(folder: Path) -> Iterator[Figure]:
         def after(rounds: int) -> tuple[float, int]:
             _calls_a_second(server.port, fifty_calls_and_a_task, rounds, clients=8)
             time.sleep(1)  # for the connections to close
-            return server.memory_mb(), process.num_fds()
+            return server.memory_mb(), _handles(process)
 
         (warm_mb, warm_handles), (mb, handles) = after(104), after(2000)
     yield Figure(
         "Memory after 100,000 calls and 2,000 tasks", mb, warm_mb, "MB", "after warm-up", 1.2
     )
     yield Figure("Open handles then", handles, warm_handles, "", "after warm-up", 1)
+
+
+def _handles(process: psutil.Process) -> int:
+    if sys.platform == "win32":
+        return process.num_handles()
+    return process.num_fds()
 
 
 def _calls_a_second(

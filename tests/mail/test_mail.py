@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -160,6 +161,76 @@ async def test_a_settled_file_needs_no_final_line_feed(outbox, local):
     write(outbox, {"a.md": letter().rstrip()})
     os.utime(outbox / "a.md", (1e9, 1e9))
     assert (await local.call("bob_replies", CHAT))["replies"][0]["body"] == "Hello."
+
+
+@pytest.mark.parametrize(("cut", "bodies"), [(0, [""]), (1, []), (2, []), (3, [])])
+async def test_a_file_that_ends_before_its_body_never_settles(outbox, local, cut, bodies):
+    write(outbox, {"a.md": letter("")[: -cut or None]})
+    os.utime(outbox / "a.md", (1e9, 1e9))
+    assert [r["body"] for r in (await local.call("bob_replies", CHAT))["replies"]] == bodies
+
+
+async def test_a_file_that_is_still_growing_stays_unread(outbox, local, monkeypatch):
+    write(outbox, {"a.md": letter("one")})
+    with monkeypatch.context() as patch:
+        patch.setattr(folders.time, "sleep", lambda _: write(outbox, {"a.md": letter("one\ntwo")}))
+        assert (await local.call("bob_replies", CHAT))["skipped"] == 1
+    assert (await local.call("bob_replies", CHAT))["replies"][0]["body"] == "one\ntwo"
+
+
+async def test_again_pages_through_what_one_result_cannot_hold(outbox, local):
+    write(outbox, {f"{name}.md": letter(name * 40_000) for name in "ab"})
+    for _ in "ab":
+        await local.call("bob_replies", CHAT)
+    first = await local.call("bob_replies", CHAT, again=True)
+    second = await local.call("bob_replies", CHAT, again=True, cursor=first["next_cursor"])
+    assert [
+        ([r["id"] for r in page["replies"]], page["truncated"]) for page in (first, second)
+    ] == [
+        (["a.md"], True),
+        (["b.md"], False),
+    ]
+
+
+async def test_a_reply_named_after_the_session_id_keeps_it_out_of_the_log(site, outbox, local):
+    write(outbox, {f"Re-{CHAT}.md": letter()})
+    results = [await local.call("bob_replies", CHAT, again=again) for again in (False, False, True)]
+    assert [len(result["replies"]) for result in results] == [1, 0, 1]
+    assert CHAT not in str(site.events())
+
+
+async def test_a_subject_keeps_its_joiners(messages, local):
+    subject = "می\u200cخواهم 👩\u200d💻"
+    sent = await local.call("bob_send", CHAT, subject=subject, message="hi")
+    text = (messages / "mailboxes" / MAILBOX / "inbox" / sent["id"]).read_text(encoding="utf-8")
+    assert yaml.safe_load(text.split("---")[1])["subject"] == subject
+
+
+async def test_a_message_that_cannot_take_its_name_holds_back_later_ones(
+    messages, local, monkeypatch
+):
+    def locked(*_):
+        raise PermissionError(13, "In use")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folders.Box, "publish", locked)
+        for text, advice in [
+            ("one", "Don't send"),
+            ("one", "nothing else"),
+            ("two", "nothing else"),
+        ]:
+            refusal = await local.call("bob_send", "new chat", message=text)
+            assert advice in refusal["error"]["message"]
+    sent = await local.call("bob_send", "new chat", message="two")
+    inbox = messages / "mailboxes" / sent["mailbox"] / "inbox"
+    assert [path.read_bytes().split()[-1] for path in sorted(inbox.iterdir())] == [b"one", b"two"]
+
+
+def test_the_agents_workspace_is_not_taken_for_its_messages_folder(site):
+    site.settings["mailboxes"]["bob"]["messages_dir"] = "."
+    site.write_config()
+    checks = json.loads(site.run("doctor", "--json").stdout)["checks"]
+    assert f"Name {site.root / 'messages'} instead." in [check["fix"] for check in checks]
 
 
 async def test_what_does_not_fit_stays_unread_and_a_huge_reply_is_cut(outbox, local):

@@ -236,5 +236,10 @@ def test_a_damaged_log_shows_what_is_readable_and_names_the_damage(
     page = open_page()
     assert page.seqs("") == readable
     assert "Why is the cart slow?" in page.html("thread?id=thread_a")
+    assert ("No later event is shown" in page.html()) != has_index
     eventually(lambda: "Verification failed" in page.html("chain"))
     assert all("line 4, seq 4" in page.html(view) for view in VIEWS)
+
+
+def test_a_prefix_of_an_id_opens_its_story(history, open_page):
+    assert "Why is the cart slow?" in open_page().html("thread?id=a")

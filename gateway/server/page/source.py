@@ -26,6 +26,7 @@ class Reading:
         self.index = index
         self.folder = trail.folder
         self.damage = damage
+        self.ends_early = False  # the index stops at the damage
 
     def latest(self, wanted: Filter, before: int | None = None) -> Iterator[Recorded]:
         for _ in range(_MOST_SKIPPED):
@@ -84,7 +85,7 @@ class Source:
             try:
                 yield from recorded(self.folder, position, progress)
             except DamagedLog as damage:
-                reading.damage = damage
+                reading.damage, reading.ends_early = damage, True
 
         index.project_all(readable())
         return reading

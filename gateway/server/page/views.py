@@ -42,6 +42,7 @@ def frame(reading: Reading) -> Values:
     return {
         "repairs": list(reading.latest(Filter({"type": ("log_repaired",)}))),
         "damage": reading.damage,
+        "ends_early": reading.ends_early,
         "is_live": reading.folder.running_gateway() is not None,
     }
 
@@ -88,11 +89,14 @@ def _refusals(reading: Reading, since: str) -> list[Recorded]:
 def _story(kind: str, request: Request) -> Values:
     """As it was at the event `at`. Without one, as it is now."""
     reading, id_ = request.reading, request.query.get("id", "")
+    with suppress(DamagedLog, Fatal):  # a whole id still works
+        id_ = reading.trail.resolve(id_, (kind,))[1]
     events = list(reading.latest(Filter({kind: (id_,)})))[::-1]
     # A call may be on record before the task that it made, and there is nothing to tell till then.
     queued = [n for n, (_, event) in enumerate(events) if isinstance(event, ev.TaskQueued)]
     if not queued:
-        raise Fatal(f"The log has no {kind} {id_!r}.")
+        part = "What can be read of the log" if reading.damage else "The log"
+        raise Fatal(f"{part} has no {kind} {id_!r}.")
     at = _seq(request.query, "at") or events[-1][0].seq
     told = events[: max(sum(entry.seq <= at for entry, _ in events), queued[0] + 1)]
     story = tell(told, reading.folder.blobs, kind)
