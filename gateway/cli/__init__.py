@@ -2,7 +2,9 @@
 
 import errno
 import io
+import os
 import sqlite3
+import stat
 import sys
 from importlib import import_module
 
@@ -47,6 +49,16 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except OSError as error:
+            # Windows calls a write to a closed pipe invalid. Click exits quietly on EPIPE only.
+            is_invalid_write = error.errno == errno.EINVAL and error.filename is None
+            if sys.platform == "win32" and is_invalid_write and _prints_to_a_pipe():
+                raise BrokenPipeError(errno.EPIPE, "Broken pipe") from error
+            raise
+
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name=NAME)
@@ -68,6 +80,10 @@ def main() -> None:
             say(line)
         code = error.exit_code if isinstance(error, Fatal) else 1
     sys.exit(code)
+
+
+def _prints_to_a_pipe() -> bool:
+    return isinstance(sys.stdout, io.TextIOWrapper) and stat.S_ISFIFO(os.fstat(1).st_mode)
 
 
 def _explain(error: BaseException) -> str:
