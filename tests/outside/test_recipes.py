@@ -3,7 +3,6 @@
 import re
 import subprocess
 
-import duckdb
 import pytest
 
 from tests.support.site import DATA, ROOT
@@ -28,6 +27,8 @@ def test_the_jq_recipes():
 
 
 def test_the_duckdb_recipe(monkeypatch):
+    import duckdb  # not installed on every Python; see pyproject.toml
+
     monkeypatch.chdir(STATE)
     [query] = recipes("sql")
     assert duckdb.sql(query).fetchall()[:2] == [("claude", 1, 40), ("codex", 2, 40)]
