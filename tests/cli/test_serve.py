@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from tests.support.site import TOKEN, WINDOWS
+from tests.support.site import TOKEN, WINDOWS, eventually
 
 
 def test_call_finds_the_gateway_and_types_its_arguments(site, serve):
@@ -32,7 +32,7 @@ def test_the_token_is_made_once_and_kept_private(site, serve):
     gateway.http.headers["Authorization"] = f"Bearer {token}"
     assert gateway.rpc("ping")["result"] == {}
     assert token not in gateway.output()
-    if not WINDOWS:
+    if not WINDOWS:  # which has an ACL instead; see test_windows.py
         modes = [stat.S_IMODE(path.stat().st_mode) for path in (site.state, site.state / "token")]
         assert modes == [0o700, 0o600]
 
@@ -78,3 +78,26 @@ def test_what_is_missing_or_weak_is_a_warning(site, serve):
     output = serve().output()
     for warning in ("nowhere does not exist", "'absent-cli' is not on", "--setting-sources="):
         assert warning in output
+
+
+def test_no_other_server_can_share_the_port(serve):
+    port = serve().port
+    with socket.socket() as rival:
+        rival.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with pytest.raises(OSError, match=r"in use|WinError 100(13|48)"):
+            rival.bind(("127.0.0.1", port))
+
+
+def test_a_legacy_code_page_loses_no_output(site, serve):
+    legacy = {"PYTHONIOENCODING": "cp437"}
+    site.settings["projects"]["shop"]["path"] = str(site.project.rename(site.root / "café 日本"))
+    gateway = serve(env=legacy)
+    task = gateway.finish(gateway.create("say grüße 日本"))
+    eventually(lambda: "succeeded" in gateway.output())
+    assert r" \u65e5\u672c (agents: puppet)" in gateway.output()
+    for words in (["log"], ["show", task["task_id"]]):
+        printed = site.run(*words, env=legacy, encoding="cp437")
+        assert (printed.returncode, printed.stderr) == (0, "")
+        assert r"grüße \u65e5\u672c" in printed.stdout
+    as_json = site.run("call", "get_task", f"task_id={task['task_id']}", env=legacy).stdout
+    assert json.loads(as_json)["result"] == "grüße 日本\n"

@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from gateway.domain.events import RepliesHandedOver
 from gateway.mail import folders
 from tests.support.local import open_local, together
-from tests.support.repo import contents, needs_links, write
+from tests.support.repo import contents, link_folder, needs_folder_links, needs_links, write
 from tests.support.site import DATA, TOKEN
 
 CHAT = "demo-session-1"
@@ -246,11 +246,11 @@ async def test_what_does_not_fit_stays_unread_and_a_huge_reply_is_cut(outbox, lo
     ]
 
 
-@needs_links
+@needs_folder_links
 @pytest.mark.parametrize("linked", ["mailboxes", f"mailboxes/{MAILBOX}"])
 async def test_a_linked_folder_is_refused(site, messages, local, linked):
     (messages / linked).rename(site.root / "elsewhere")
-    (messages / linked).symlink_to(site.root / "elsewhere")
+    link_folder(messages / linked, site.root / "elsewhere")
     calls = [("bob_status", {}), ("bob_replies", {}), ("bob_send", {"message": "hi"})]
     assert [await local.refused(tool, CHAT, **arguments) for tool, arguments in calls] == [
         "denied"

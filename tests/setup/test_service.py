@@ -7,8 +7,8 @@ import pytest
 from gateway.errors import ConfigError
 from gateway.setup.service import Service, definition
 from gateway.store.folder import StateFolder
-from tests.support.fakes import fake_managers, needs_scripts
-from tests.support.site import Site, eventually
+from tests.support.fakes import fake_managers
+from tests.support.site import WINDOWS, Site, eventually
 
 ODD = "R&D 100% é $HOME"
 
@@ -52,8 +52,7 @@ def test_the_launchd_job_restarts_after_a_failure():
     assert (job["ProgramArguments"][1], job["KeepAlive"]) == (ODD, {"SuccessfulExit": False})
 
 
-@needs_scripts
-@pytest.mark.parametrize("manager", ["systemd", "launchd", "schtasks"])
+@pytest.mark.parametrize("manager", ["schtasks", *([] if WINDOWS else ["systemd", "launchd"])])
 def test_install_status_restart_and_uninstall(site, manager):
     fake_managers(site)
     folder = StateFolder(site.state)

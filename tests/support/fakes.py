@@ -2,13 +2,11 @@
 
 import json
 import os
+import shutil
 import sys
+from pathlib import Path
 
-import pytest
-
-from tests.support.site import WINDOWS
-
-needs_scripts = pytest.mark.skipif(WINDOWS, reason="Windows can't start a script as a program")
+from tests.support.site import DATA, WINDOWS
 
 # Records its arguments. Like the real managers, it starts and stops what was registered.
 MANAGER = """
@@ -32,7 +30,9 @@ if {"/End", "stop", "bootout"} & set(words):
 argv = None
 if "/Run" in words:
     line = [ElementTree.parse(task).findtext(".//{*}" + name) for name in ("Command", "Arguments")]
-    argv = shlex.split(" ".join(line).replace("'", "\\\\'"))
+    argv = " ".join(line)
+    if os.name != "nt":
+        argv = shlex.split(argv.replace("'", "\\\\'"))
 if "bootstrap" in words:
     argv = plistlib.loads(Path(words[-1]).read_bytes())["ProgramArguments"]
 if "start" in words:
@@ -48,9 +48,23 @@ if argv:
 def put_on_path(site, name, code):
     folder = site.root / "bin"
     folder.mkdir(exist_ok=True)
-    (folder / name).write_text(f"#!{sys.executable}\n{code}")
-    (folder / name).chmod(0o755)
     site.env["PATH"] = f"{folder}{os.pathsep}{site.env['PATH']}"
+    if WINDOWS:
+        _install_like_npm(folder, name, code)
+        site.env["PATH"] += os.pathsep + sys.base_prefix  # for Python's DLLs
+    else:
+        (folder / name).write_text(f"#!{sys.executable}\n{code}")
+        (folder / name).chmod(0o755)
+
+
+def _install_like_npm(folder, name, code):
+    """Windows can't start a script, so it goes behind npm's real shim. Python plays node.exe."""
+    shim = (DATA / "windows-shims" / "codex.cmd").read_bytes()
+    shim = shim.replace(rb"node_modules\@openai\codex\bin\codex", name.encode())
+    (folder / f"{name}.cmd").write_bytes(shim)
+    (folder / f"{name}.js").write_text(code, encoding="utf-8")
+    shutil.copy(Path(sys.base_prefix, "python.exe"), folder / "node.exe")
+    (folder / "pyvenv.cfg").write_text(f"home = {sys.base_prefix}\n", encoding="utf-8")
 
 
 def fake_managers(site):

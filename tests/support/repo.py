@@ -1,15 +1,39 @@
 """Real git repositories for tests."""
 
 import os
-import shutil
 import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from tests.support.site import WINDOWS
+from tests.support.site import WINDOWS, WINE
 
-needs_git = pytest.mark.skipif(not shutil.which("git"), reason="Wine has no git for Windows")
-needs_links = pytest.mark.skipif(WINDOWS, reason="Wine has no symlinks, and Windows restricts them")
+
+def _may_make_symlinks():
+    with tempfile.TemporaryDirectory() as folder, suppress(OSError):
+        Path(folder, "link").symlink_to("target")
+        return Path(folder, "link").is_symlink()
+    return False
+
+
+needs_git = pytest.mark.skipif(WINE, reason="Wine can't run Linux's git, and has none for Windows")
+needs_links = pytest.mark.skipif(
+    WINDOWS and not _may_make_symlinks(),
+    reason="Wine has no symlinks" if WINE else "symlinks need Windows's Developer Mode",
+)
+needs_folder_links = pytest.mark.skipif(WINE, reason="Wine has no junctions")
+
+
+def link_folder(link, target):
+    """On Windows a junction, which anyone may make and which `islink` misses."""
+    if WINDOWS:
+        import _winapi
+
+        _winapi.CreateJunction(str(target), str(link))
+    else:
+        link.symlink_to(target)
 
 
 class Repo:

@@ -10,7 +10,7 @@ import tempfile
 import httpx2
 import psutil
 
-from tests.support.site import TOKEN, WINDOWS, eventually
+from tests.support.site import STOPPABLE, TOKEN, WINDOWS, ask_to_stop, eventually
 
 ACCEPT = {"Accept": "application/json, text/event-stream"}
 
@@ -20,14 +20,7 @@ class Served:
         site.write_config()
         self._output = tempfile.NamedTemporaryFile(dir=site.root, suffix=".txt", delete=False)  # noqa: SIM115
         self.process = subprocess.Popen(
-            [
-                *(command or [sys.executable, "-m", "gateway"]),
-                "serve",
-                "--port",
-                "0",
-                *auth,
-                *arguments,
-            ],
+            [*(command or site.command), "serve", "--port", "0", *auth, *arguments],
             env={
                 name: value for name, value in (site.env | (env or {})).items() if value is not None
             },
@@ -35,7 +28,7 @@ class Served:
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=subprocess.STDOUT,
-            creationflags=subprocess.CREATE_NEW_PROCESS_GROUP if WINDOWS else 0,
+            creationflags=STOPPABLE,
         )
         self.base = eventually(self._base_url)
         self.url = f"{self.base}/mcp"
@@ -79,7 +72,7 @@ class Served:
         self.http.close()
         self._output.close()
         if self.process.poll() is None:
-            self.process.send_signal(signal.CTRL_BREAK_EVENT if WINDOWS else how)
+            ask_to_stop(self.process, how)
             try:
                 self.process.wait(30)
             except subprocess.TimeoutExpired:

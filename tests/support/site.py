@@ -1,7 +1,9 @@
 """A scratch machine for one test: a home, a project, a config and a state folder."""
 
+import ctypes
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -15,6 +17,8 @@ DATA = ROOT / "tests" / "data"
 TOKEN = "test-token-0123456789"
 PUPPET = [sys.executable, "-S", str(Path(__file__).with_name("puppet.py"))]
 WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+STOPPABLE = subprocess.CREATE_NEW_PROCESS_GROUP if WINDOWS and not WINE else 0
 
 
 class Site:
@@ -26,6 +30,7 @@ class Site:
         self.project = self.root / "shop"
         self.state = self.root / "state"
         self.config = self.root / "projects.yaml"
+        self.command = [sys.executable, "-m", "gateway"]
         for folder in (self.home, self.project):
             folder.mkdir(parents=True)
         self.settings = {
@@ -56,13 +61,12 @@ class Site:
     def run(self, *arguments, env=None, **options):
         """Run a command of the gateway to its end."""
         return subprocess.run(
-            [sys.executable, "-m", "gateway", *map(str, arguments)],
+            [*self.command, *map(str, arguments)],
             env=self.env | (env or {}),
             capture_output=True,
-            encoding="utf-8",
             errors="replace",
             timeout=120,
-            **{"cwd": self.root, "input": "", **options},
+            **{"cwd": self.root, "input": "", "encoding": "utf-8", **options},
         )
 
     def lines(self):
@@ -92,3 +96,16 @@ def is_alive(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def ask_to_stop(process, how):
+    """For a process that was started with the creation flags `STOPPABLE`."""
+    if WINE:
+        import win32process
+
+        # Wine has no Ctrl-Break. This is how a console delivers Ctrl-C, but to one process.
+        routine = ctypes.cast(ctypes.windll.kernelbase.CtrlRoutine, ctypes.c_void_p).value
+        handle = int(process._handle)
+        win32process.CreateRemoteThread(handle, None, 0, routine, signal.CTRL_C_EVENT, 0)
+    else:
+        process.send_signal(signal.CTRL_BREAK_EVENT if WINDOWS else how)

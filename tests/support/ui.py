@@ -3,11 +3,10 @@
 import re
 import signal
 import subprocess
-import sys
 
 import httpx2
 
-from tests.support.site import WINDOWS
+from tests.support.site import STOPPABLE, ask_to_stop
 
 
 class Ui:
@@ -15,13 +14,13 @@ class Ui:
         self.scratch = site.root / "scratch"
         self.scratch.mkdir(exist_ok=True)
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "gateway", "ui"],
+            [*site.command, "ui"],
             env=site.env | {"TMPDIR": str(self.scratch)},
             cwd=site.root,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,
-            creationflags=subprocess.CREATE_NEW_PROCESS_GROUP if WINDOWS else 0,
+            creationflags=STOPPABLE,
         )
         self.url = self.process.stdout.readline().strip()
         self.http = httpx2.Client(base_url=self.url, timeout=60, trust_env=False)
@@ -35,6 +34,6 @@ class Ui:
     def stop(self, how=signal.SIGTERM):
         self.http.close()
         if self.process.poll() is None:
-            self.process.send_signal(signal.CTRL_BREAK_EVENT if WINDOWS else how)
+            ask_to_stop(self.process, how)
         self.process.stdout.close()
         return self.process.wait(30)

@@ -10,7 +10,7 @@ from gateway.errors import Refusal
 from gateway.settings import Project
 from gateway.workspace import paths
 from gateway.workspace.policy import Policy
-from tests.support.repo import needs_links, write
+from tests.support.repo import link_folder, needs_folder_links, write
 from tests.support.site import ROOT, WINDOWS
 
 PIECES = [
@@ -118,9 +118,9 @@ def test_a_project_inside_the_state_folder_shows_nothing():
     assert policy(protected=[ROOT.parent]).blocks("README.md")
 
 
-@needs_links
+@needs_folder_links
 def test_a_refusal_does_not_depend_on_whether_the_file_exists(site):
-    (site.project / "out").symlink_to(site.home)
+    link_folder(site.project / "out", site.home)
     rules = policy(site.project)
 
     def refusals():
@@ -141,7 +141,7 @@ def test_a_fifo_is_refused_without_hanging(site):
         policy(site.project).open("pipe")
 
 
-@needs_links
+@needs_folder_links
 @pytest.mark.parametrize("target", ["home", "shop/.ssh"])
 def test_a_folder_swapped_for_a_link_between_check_and_open_is_caught(site, monkeypatch, target):
     write(site.root, {"shop/src/a": "plain", f"{target}/a": "secret"})
@@ -149,7 +149,7 @@ def test_a_folder_swapped_for_a_link_between_check_and_open_is_caught(site, monk
 
     def swap_then_open(*arguments):
         (site.project / "src").rename(site.project / "old")
-        (site.project / "src").symlink_to(site.root / target)
+        link_folder(site.project / "src", site.root / target)
         return real_open(*arguments)
 
     monkeypatch.setattr(os, "open", swap_then_open)
