@@ -1,13 +1,26 @@
 #!/usr/bin/env bash
-# Install into .cache/ the programs that the tests marked `outside` need. Needs npm and micromamba.
+# Install what .ci/run needs beyond .venv: Debian's packages, and the rest into .cache/.
+# Needs Python, npm and micromamba. Safe to run again.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# The conformance suite needs Node 22 or later.
-if [[ ! -x .cache/nodejs/bin/node ]]; then
-    micromamba create --quiet --yes --prefix "$PWD/.cache/nodejs" \
-        --override-channels --channel conda-forge 'nodejs>=22'
+# Chromium and its driver are Debian's own pair, so that they match and Selenium fetches neither.
+packages=(binutils chromium chromium-driver git iproute2 jq systemd wine wine64)
+if [[ $(dpkg-query --show --showformat '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u) != installed ]]; then
+    apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    "${apt[@]}" update
+    "${apt[@]}" install --yes --no-install-recommends --no-upgrade "${packages[@]}" >/dev/null
 fi
+
+from_conda_forge() { # a folder in .cache, then its packages
+    [[ -d .cache/$1/bin ]] || micromamba create --quiet --yes --prefix "$PWD/.cache/$1" \
+        --override-channels --channel conda-forge "${@:2}"
+}
+from_conda_forge nodejs 'nodejs>=22' # for the conformance suite
+from_conda_forge powershell powershell
+from_conda_forge linters actionlint shellcheck
+from_conda_forge newest python pip
 
 npm install --prefix .cache/node --no-package-lock --no-audit --no-fund --loglevel error \
     @openai/codex@0.177.3 \
@@ -15,10 +28,9 @@ npm install --prefix .cache/node --no-package-lock --no-audit --no-fund --loglev
     @modelcontextprotocol/sdk@1.32.3 \
     @modelcontextprotocol/conformance@0.2.0-alpha.12
 
-# Debian's own pair, so that the driver matches the browser and Selenium fetches neither.
-if ! command -v chromium >/dev/null || ! command -v chromedriver >/dev/null; then
-    as_root=()
-    ((EUID == 0)) || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" apt-get install -qq --yes --no-install-recommends chromium chromium-driver
-fi
+.cache/newest/bin/python -m pip install --quiet --editable '.[dev]'
+
+# All that it takes to build and install the gateway with no network.
+python -m pip wheel --quiet --wheel-dir .cache/wheels . hatchling
+
+scripts/windows-python.sh
