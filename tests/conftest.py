@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.local import open_local
 from tests.support.repo import Repo
 from tests.support.served import Served
-from tests.support.site import Site
+from tests.support.site import PUPPET, Site
 
 settings.register_profile(
     "seeded",
@@ -58,3 +58,8 @@ def _no_real_credentials(monkeypatch):
 def repo(site):
     """The project, as a git repository with no commit yet."""
     return Repo(site.project)
+
+
+@pytest.fixture
+def writer(site):
+    site.settings["agents"]["writer"] = {"adapter": "text", "command": PUPPET, "isolation": "copy"}

@@ -17,9 +17,10 @@ from gateway.errors import Refusal, listed
 from gateway.store.index import Index
 from gateway.store.private import restrict
 from gateway.workspace import applying, copies, merging, paths
-from gateway.workspace.applying import Staging
+from gateway.workspace.applying import Edit, Staging
 from gateway.workspace.diffs import Comparison
 from gateway.workspace.repository import NoRepository, find_repository
+from gateway.workspace.snapshots import Snapshots
 
 logger = logging.getLogger(__name__)
 
@@ -33,25 +34,25 @@ class Review(Struct, frozen=True):
     revision: str
 
 
-def make_copy(runtime: Runtime, thread: Thread) -> list[str]:
-    """Afresh, since nothing but a failed set-up has worked in it yet. Blocks."""
+def make_copy(runtime: Runtime, thread: Thread) -> str:
+    """Afresh, since only a failed set-up has worked in it yet. Returns its tree. Blocks."""
     discard(runtime, thread.thread_id)
     runtime.folder.copies.mkdir(exist_ok=True)
     restrict(runtime.folder.copies)
     project = runtime.settings.project(thread.project_id)
     policy = runtime.policy(thread.project_id, project.path)
-    return copies.make_copy(
+    files = copies.make_copy(
         policy, Path(thread.cwd), project.copy_files, trio.from_thread.check_cancelled
     )
-
-
-def take_baseline(runtime: Runtime, thread: Thread, files: list[str]) -> str:
-    """`files` were copied, so they count even if a rule ignores them. Blocks."""
     try:
         ignores = find_repository(Path(thread.project_path)).inherited_ignores()
     except NoRepository:
         ignores = None
-    return runtime.snapshots(thread.project_id, Path(thread.cwd)).take(files, ignores)
+    return snapshots_of(runtime, thread).take(files, ignores)
+
+
+def snapshots_of(runtime: Runtime, thread: Thread) -> Snapshots:
+    return runtime.snapshots(thread.project_id, Path(thread.cwd))
 
 
 def discard(runtime: Runtime, thread_id: str) -> None:
@@ -77,7 +78,7 @@ def require_copy(thread: Thread) -> str:
 def review(runtime: Runtime, thread: Thread) -> Review:
     """Blocks."""
     baseline = require_copy(thread)
-    snapshots = runtime.snapshots(thread.project_id, Path(thread.cwd))
+    snapshots = snapshots_of(runtime, thread)
     tree = snapshots.take()
     revision = sha256(f"{thread.thread_id} {thread.task_count} {baseline} {tree}".encode())
     return Review(snapshots.compare(baseline, tree), baseline, tree, revision.hexdigest()[:16])
@@ -88,12 +89,14 @@ async def check_can_close(runtime: Runtime, thread: Thread, command: CloseThread
         if not os.path.isdir(thread.cwd):
             return []
         try:
-            found = review(runtime, thread)
-            deltas, _ = merging.sort_changes(_source(runtime, thread), found.baseline, found.tree)
+            changes = review(runtime, thread).comparison.changes()
+            blocks = runtime.policy(thread.project_id, Path(thread.cwd)).blocks
         except Refusal as refusal:
             message = f"Its copy can't be checked for changes: {refusal.message} Pass discard=true."
             raise Refusal("conflict", message) from None
-        return [paths.shown(delta.path) for delta in deltas]
+        return [
+            "a blocked file" if any(map(blocks, c.names)) else paths.shown(c.path) for c in changes
+        ]
 
     is_at_stake = thread.baseline and thread.status == "open" and not command.discard
     if is_at_stake and (changed := await trio.to_thread.run_sync(unapplied)):
@@ -124,7 +127,9 @@ async def apply(runtime: Runtime, thread: Thread, command: ApplyThread) -> None:
         deltas, withheld = merging.sort_changes(source, found.baseline, found.tree)
         copies.remove(staging.folder)
         try:
-            staging.save(merging.plan(source, deltas, staging.blobs))
+            staging.save(
+                merging.plan(source, deltas, staging.blobs, trio.from_thread.check_cancelled)
+            )
         except BaseException:
             copies.remove(staging.folder)
             raise
@@ -140,10 +145,11 @@ async def apply(runtime: Runtime, thread: Thread, command: ApplyThread) -> None:
         )
 
     def perform() -> str | None:
+        begun: list[Edit] = []
         try:
-            applying.perform(Path(thread.project_path), staging.load() or [], staging.blobs)
+            applying.perform(Path(thread.project_path), staging.load(), staging.blobs, begun)
         except OSError as error:
-            return _undo(thread, staging, paths.shown(str(error)))
+            return _undo(thread, staging, paths.shown(str(error)), begun)
         return None
 
     async with runtime.applying:
@@ -167,6 +173,7 @@ async def recover(runtime: Runtime) -> None:
                 problem = await trio.to_thread.run_sync(
                     _undo, thread, staging, "the gateway stopped halfway"
                 )
+                logger.warning("An apply to %s was undone: %s", thread.project_path, problem)
                 await _finish(runtime, thread.applying, staging, problem)
             elif thread and thread.status == "closed":
                 await remove_copy(runtime, thread.thread_id)
@@ -176,13 +183,16 @@ def _children(folder: Path) -> list[Path]:
     return list(folder.iterdir()) if folder.is_dir() else []
 
 
-def _undo(thread: Thread, staging: Staging, cause: str) -> str:
-    stuck = applying.undo(Path(thread.project_path), staging.load() or [], staging.blobs)
+def _undo(thread: Thread, staging: Staging, cause: str, begun: list[Edit] | None = None) -> str:
+    """After a crash, nobody knows which edits had begun."""
+    edits = staging.load() if begun is None else begun
+    stuck = applying.undo(Path(thread.project_path), edits, staging.blobs)
     if not stuck:
         return cause
     kept = staging.folder.with_name(f"{staging.folder.name}-{os.urandom(4).hex()}")
     staging.folder.rename(kept)
-    return f"{cause}; but {listed(map(paths.shown, stuck))} could not be put back from {kept}"
+    names = listed(map(paths.shown, stuck))
+    return f"{cause}; but {names} may still hold its changes; the originals are in {kept}"
 
 
 async def _finish(
@@ -194,12 +204,13 @@ async def _finish(
 
 
 def _source(runtime: Runtime, thread: Thread) -> merging.Source:
-    project, folder = runtime.settings.project(thread.project_id), Path(thread.cwd)
+    project = runtime.settings.project(thread.project_id)
     if str(project.path) != thread.project_path:
         raise Refusal("conflict", "The project's path has changed since this thread began.")
     return merging.Source(
-        runtime.snapshots(thread.project_id, folder),
-        runtime.policy(thread.project_id, folder),
+        snapshots_of(runtime, thread),
+        runtime.policy(thread.project_id, Path(thread.cwd)),
         runtime.policy(thread.project_id, project.path),
         tuple(map(paths.clean, project.copy_files)),
+        thread.around_setup,
     )

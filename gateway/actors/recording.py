@@ -16,6 +16,7 @@ from gateway.workspace import patches, paths
 from gateway.workspace.diffs import Comparison, visible
 from gateway.workspace.patches import Change
 from gateway.workspace.repository import NoRepository, find_repository, tracked_but_ignored
+from gateway.workspace.secrets import dotenv_secrets
 from gateway.workspace.snapshots import nul_separated
 
 logger = logging.getLogger(__name__)
@@ -39,27 +40,38 @@ def snapshot(runtime: Runtime, request: ev.TaskQueued) -> str | None:
 
 
 def with_changes(
-    runtime: Runtime, request: ev.TaskQueued, before: str | None, ending: ev.TaskFinished
+    runtime: Runtime,
+    request: ev.TaskQueued,
+    before: str | None,
+    ending: ev.TaskFinished,
+    masker: Masker | None = None,
 ) -> ev.TaskFinished:
-    """A failure to record is itself recorded, and doesn't alter how the task ended. Blocks."""
+    """A failure to record is itself recorded, and doesn't alter how the task ended. Blocks.
+
+    `masker` is from the task's start, so it knows a dotenv file that the task has moved.
+    """
     if before is None:
         return ending
     try:
         after = snapshot(runtime, request)
         if after is None:
             raise Refusal("unavailable", "The project's repository has gone.")
-        changes = Changes() if after == before else _record(runtime, request, before, after)
+        changes = Changes()
+        if after != before:
+            masker = (masker or runtime.masker).also(dotenv_secrets(Path(request.project_path)))
+            changes = _record(runtime, request, before, after, masker)
     except (Refusal, OSError) as error:
         logger.warning("The changes of %s could not be recorded: %s", request.task_id, error)
         changes = Changes(problem=paths.shown(runtime.masker.mask(str(error)))[:500])
     return replace(ending, changes=changes)
 
 
-def _record(runtime: Runtime, request: ev.TaskQueued, before: str, after: str) -> Changes:
+def _record(
+    runtime: Runtime, request: ev.TaskQueued, before: str, after: str, masker: Masker
+) -> Changes:
     folder, blobs = Path(request.cwd), runtime.folder.blobs
     comparison = runtime.snapshots(request.project_id, folder).compare(before, after)
     shown, hidden = visible(comparison.changes(), runtime.policy(request.project_id, folder), "")
-    masker = runtime.output_masker(request)
     with comparison.patch("--binary") as exact:
         masked = _masked_patch(comparison, shown, masker)
         patch = outputs.keep_streams(runtime.folder, request.task_id, exact, masked)

@@ -79,7 +79,7 @@ class Turn:
         if error:
             error = TaskError(error.code, _both_ends(masker.mask(encodable(error.message))))
         return replace(
-            recording.with_changes(self._runtime, self._request, self._tree_before, ending),
+            recording.with_changes(self._runtime, self._request, self._tree_before, ending, masker),
             error=error,
             exit_code=self._run.exit_code,
             result=result,
@@ -93,12 +93,15 @@ class Turn:
             if thread.baseline:
                 await trio.to_thread.run_sync(isolation.require_copy, thread)
                 return
-            files = await trio.to_thread.run_sync(isolation.make_copy, runtime, thread)
+            copied = await trio.to_thread.run_sync(isolation.make_copy, runtime, thread)
             await self._set_up(runtime.settings.project(thread.project_id))
-            tree = await trio.to_thread.run_sync(isolation.take_baseline, runtime, thread, files)
+            tree = await trio.to_thread.run_sync(
+                isolation.snapshots_of(runtime, thread).take_baseline
+            )
         except (Refusal, ProgramError, OSError) as error:
             raise TaskFailure("setup_failed", str(error)) from None
-        await runtime.journal.commit(ev.CopyPrepared(self._request.task_id, tree))
+        before_setup = None if copied == tree else copied
+        await runtime.journal.commit(ev.CopyPrepared(self._request.task_id, tree, before_setup))
 
     async def _set_up(self, project: Project) -> None:
         if not project.setup:

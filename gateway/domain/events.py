@@ -145,6 +145,7 @@ class CopyPrepared(TaskEvent, frozen=True):
     """The thread's copy is made and set up. Its changes are counted from this git tree."""
 
     tree: str
+    tree_before_setup: str | None = None  # if that changed anything
 
 
 class SnapshotTaken(TaskEvent, frozen=True):

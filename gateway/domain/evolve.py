@@ -102,7 +102,8 @@ def _evolve_thread(thread: Thread, event: ev.Event, seq: int) -> Thread:
                 session_total=event.session_total or thread.session_total,
             )
         case ev.CopyPrepared():
-            return replace(thread, baseline=event.tree)
+            around = (event.tree_before_setup, event.tree) if event.tree_before_setup else ()
+            return replace(thread, around_setup=around, baseline=event.tree)
         case ev.ApplyStarted():
             return replace(thread, applying=event)
         case ev.ApplyFinished() if thread.applying and event.problem is None:

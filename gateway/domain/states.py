@@ -55,6 +55,7 @@ class Thread(Struct, frozen=True):
     provider_session_id: str | None = None
     session_total: Usage | None = None  # None until the provider has reported on this session
     # With a copy:
+    around_setup: tuple[str, ...] = ()  # the trees before and after it, if they differ
     baseline: str | None = None  # the tree that its unapplied changes are counted from
     applying: ApplyStarted | None = None
     applied: ApplyStarted | None = None  # the last apply, until another task is queued

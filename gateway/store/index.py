@@ -20,7 +20,7 @@ from gateway.domain.tags import tags_of
 from gateway.domain.values import Step, TaskKind
 
 # Raise this whenever the tables, the states or `evolve` change: the index is then rebuilt.
-VERSION = 4
+VERSION = 5
 
 _SCHEMA = f"""
 BEGIN;

@@ -78,7 +78,11 @@ async def apply_thread(call: Call, args: Apply) -> Applied:
     the `revision`, and get the user's go-ahead. Secret files, agent settings and links that lead
     outside are `withheld`. On a conflict nothing changes. The thread stays open for more work."""
     call.project_id = (await call.supervisor.thread(args.thread_id)).project_id
-    await call.supervisor.ask(args.thread_id, ApplyThread(args.revision, call.call_id))
+    with trio.move_on_at(call.deadline) as waiting:
+        await call.supervisor.ask(args.thread_id, ApplyThread(args.revision, call.call_id))
+    if waiting.cancelled_caught:
+        message = "This is still being applied. Repeat the same call to wait for its outcome."
+        raise Refusal("limit", message)
     done = (await call.supervisor.thread(args.thread_id)).applied
     assert done
     (applied, more), (withheld, others) = (

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.actors.isolation import review
+from gateway.actors.isolation import review, snapshots_of
 from gateway.errors import Refusal
 from gateway.text import fit, shorten
 from gateway.tools.kit import (
@@ -100,6 +100,7 @@ class GitDiff(InProject):
 class WorkingDiff(Diff):
     base_commit: str | None
     revision: str | None = None
+    ignored: list[str] = []
 
 
 @tool("Git diff")
@@ -108,7 +109,7 @@ async def git_diff(call: Call, args: GitDiff) -> WorkingDiff:
     shows uncommitted work; `base: main` reviews a whole branch. `files` names up to 100 files from
     this page on. If `truncated`, pass `next_cursor` back, or narrow with `relative_path`.
     With the `thread_id` of a copy: its changes that are not yet applied, and the `revision` that
-    apply_thread needs."""
+    apply_thread needs; `ignored` names new files there that no apply will bring over."""
 
     def work(place: Place) -> WorkingDiff:
         request = diff_request(call, place.policy, args.relative_path, args.max_chars, args.cursor)
@@ -121,7 +122,16 @@ async def git_diff(call: Call, args: GitDiff) -> WorkingDiff:
                 call,
                 *diffs.read_page(found.comparison, place.policy, replace(request, masker=masker)),
             )
-            return WorkingDiff(**fields_of(diff), base_commit=None, revision=found.revision)
+            unrecorded = snapshots_of(place.runtime, place.copy_of).unrecorded()
+            allowed = (
+                p
+                for p in unrecorded
+                if not place.policy.blocks(p.rstrip("/"), is_file=p[-1] != "/")
+            )
+            ignored, _ = page(map(paths.shown, allowed), 50, 2000)
+            return WorkingDiff(
+                **fields_of(diff), base_commit=None, revision=found.revision, ignored=ignored
+            )
         repository = place.repository()
         base = repository.head() if args.base == "HEAD" else repository.merge_base(args.base)
         with diffs.against_working_tree(repository, base or repository.empty_tree()) as comparison:

@@ -16,9 +16,10 @@ from msgspec import Struct
 
 import eventlog
 from eventlog import BlobStore
+from gateway.workspace.handles import is_real
 from gateway.workspace.snapshots import MAX_FILE_BYTES
 
-_TEMPORARY = ".agents-mcp-gateway.tmp"  # one fixed name, so that what a crash left can be found
+TEMPORARY = ".agents-mcp-gateway.tmp"  # one fixed name, so that what a crash left can be found
 
 
 class Version(Struct, frozen=True):
@@ -44,9 +45,9 @@ class Staging:
         # json rather than msgspec, which refuses the surrogates of a name that isn't UTF-8.
         eventlog.write_atomically(self._plan, json.dumps(msgspec.to_builtins(edits)).encode())
 
-    def load(self) -> list[Edit] | None:
+    def load(self) -> list[Edit]:
         if not self._plan.exists():
-            return None
+            return []
         return msgspec.convert(json.loads(self._plan.read_bytes()), list[Edit])
 
 
@@ -66,26 +67,29 @@ def version_at(path: Path, staged: BlobStore | None = None) -> Version | None:
     return Version(digest, 0 if is_link else stat.S_IMODE(status.st_mode), is_link)
 
 
-def perform(root: Path, edits: list[Edit], staged: BlobStore) -> None:
-    """Raises OSError, perhaps halfway; then `undo`."""
+def perform(root: Path, edits: list[Edit], staged: BlobStore, begun: list[Edit]) -> None:
+    """Raises OSError, perhaps halfway; then `undo` those that are in `begun`."""
     for edit in edits:
         if not _is_at(root / edit.path, edit.old):
             raise OSError(f"{edit.path} changed while the changes were being applied")
+        begun.append(edit)
         _put(root, edit.path, edit.new, staged)
 
 
 def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
-    """Safe to repeat. Returns the paths that could not be put back."""
+    """Safe to repeat. Returns the paths that are not as they were."""
     stuck = []
     for edit in reversed(edits):
         target = root / edit.path
         try:
             with suppress(FileNotFoundError, NotADirectoryError):
-                target.with_name(_TEMPORARY).unlink()
+                target.with_name(TEMPORARY).unlink()
             if _is_at(target, edit.new) or (edit.old is None and _is_at(target, None)):
                 _put(root, edit.path, edit.old, staged)
             elif edit.old and _is_at(target, edit.old):
                 _set_mode(target, edit.old)
+            else:
+                stuck.append(edit.path)
         except OSError:
             stuck.append(edit.path)
     return stuck
@@ -93,29 +97,25 @@ def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
 
 def _is_at(path: Path, version: Version | None) -> bool:
     """By content alone: not every file system keeps modes."""
-    found = version_at(path) if _is_direct(path) else None
+    found = version_at(path) if is_real(path.parent) else None
     return (found and (found.digest, found.is_link)) == (
         version and (version.digest, version.is_link)
     )
 
 
-def _is_direct(path: Path) -> bool:
-    return Path(os.path.realpath(path.parent)) == path.parent
-
-
 def _put(root: Path, path: str, version: Version | None, staged: BlobStore) -> None:
     target = root / path
     if version is None:
-        if _is_direct(target):
+        if is_real(target.parent):
             _delete(root, target)
         return
-    if not _is_direct(target):
+    if not is_real(target.parent):
         raise OSError(f"a link is in the way of {path}")
     eventlog.make_folder(target.parent)
     if target.is_dir() and not target.is_symlink():
         for folder, _, _ in os.walk(target, topdown=False):
             os.rmdir(folder)  # fails unless the deletions have emptied it
-    temporary = target.with_name(_TEMPORARY)
+    temporary = target.with_name(TEMPORARY)
     temporary.unlink(missing_ok=True)
     if version.is_link:
         temporary.symlink_to(os.fsdecode(staged.get(version.digest)))

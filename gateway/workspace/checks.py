@@ -47,7 +47,7 @@ class _Package(msgspec.Struct, rename="camel"):
 def checks_of(project: Project, folder: Path) -> dict[CheckId, tuple[str, ...]]:
     if project.checks is False:
         return {}
-    found = dict(_detected(folder))
+    found = dict(_detected(folder, project.path))
     for name, argv in ({} if project.checks is True else project.checks).items():
         check_id: CheckId = "typecheck" if name == "check" else name
         if argv is False:
@@ -72,8 +72,9 @@ def package_manager(folder: Path) -> str | None:
     return "npm"
 
 
-def _detected(folder: Path) -> Iterator[tuple[CheckId, tuple[str, ...]]]:
-    package, manager = _package(folder), package_manager(folder)
+def _detected(folder: Path, original: Path) -> Iterator[tuple[CheckId, tuple[str, ...]]]:
+    # A copy lacks the workspace that its project may be part of.
+    package, manager = _package(folder), package_manager(original) or package_manager(folder)
     if package and manager:
         for check_id, names in _SCRIPTS.items():
             scripts = ((name, package.scripts.get(name)) for name in names)

@@ -14,6 +14,7 @@ from pathlib import Path
 from gateway.errors import Refusal
 from gateway.workspace import paths
 from gateway.workspace.git import Git
+from gateway.workspace.handles import is_real
 from gateway.workspace.policy import Policy
 from gateway.workspace.repository import git_for_files
 from gateway.workspace.snapshots import TIMEOUT_S, files_in, literal_pattern, nul_separated
@@ -35,10 +36,11 @@ def make_copy(
         with suppress(Refusal):  # deleted, special, or a link that leads out
             _copy_file(project, path, target / path)
             copied.append(path)
-    _commit(target, [path for path in copied if not is_under(path, extras)], extras)
+    files = [path for path in copied if not is_under(path, extras)]
+    _commit(target, files, extras)
     for extra in extras:
         _copy_extra(project.root / extra, target / extra)
-    return [path for path in copied if not is_under(path, extras)]
+    return files
 
 
 def is_under(path: str, folders: Iterable[str]) -> bool:
@@ -55,8 +57,8 @@ def remove(folder: Path) -> None:
         for parent, folders, files in os.walk(folder):
             # Only Windows needs a file writable to delete it, and it may be a hard link.
             for name in (*folders, *(files if os.name == "nt" else ())):
-                path = os.path.join(parent, name)
-                if os.path.realpath(path) == path:
+                path = Path(parent, name)
+                if is_real(path):
                     os.chmod(path, 0o700)
         shutil.rmtree(folder)
 

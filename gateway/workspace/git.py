@@ -124,6 +124,16 @@ class Output:
             yield from (field.decode(errors="surrogateescape") for field in whole)
         self._ended()
 
+    def objects(self) -> Iterator[bytes]:
+        """Output of `cat-file --batch`."""
+        while header := self._stdout.readline():
+            if header.endswith(b" missing\n"):
+                raise GitFailed(header.decode())
+            content = self._stdout.read(int(header.split()[-1]))
+            if self._stdout.read(1):  # otherwise it was cut off, and git has failed
+                yield content
+        self._ended()
+
     def _ended(self) -> None:
         code, stderr = self._running.finish()
         if self._running.timed_out:

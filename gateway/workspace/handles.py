@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 if sys.platform == "win32":
     import msvcrt
@@ -24,3 +25,8 @@ else:
             return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
         else:  # noqa: RET505  (mypy needs the else)
             return os.readlink(f"/proc/self/fd/{descriptor}").removesuffix(" (deleted)")
+
+
+def is_real(path: Path) -> bool:
+    """Neither a link or junction, nor behind one."""
+    return Path(os.path.realpath(path)) == path

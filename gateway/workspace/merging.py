@@ -2,8 +2,10 @@
 
 import os
 import posixpath
+import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,16 +13,19 @@ from msgspec import Struct
 from eventlog import BlobStore
 from gateway.errors import Refusal, listed
 from gateway.workspace import paths
-from gateway.workspace.applying import Edit, Version, version_at
+from gateway.workspace.applying import TEMPORARY, Edit, Version, version_at
 from gateway.workspace.blocklist import fold
 from gateway.workspace.copies import is_under
 from gateway.workspace.git import GitFailed
+from gateway.workspace.handles import is_real
 from gateway.workspace.policy import Policy
 from gateway.workspace.snapshots import MAX_FILE_BYTES, TOO_LARGE, Snapshots
 
 # These would run code, or widen permissions, the next time the user starts an agent.
 _AGENT_SETTINGS = {".claude", ".codex", ".mcp.json"}
 _ABSENT, _LINK, _EXECUTABLE = "000000", "120000", "100755"
+
+Content = tuple[bool, bytes] | None  # whether it is a link, and its bytes; None if it is absent
 
 
 class Delta(Struct, frozen=True):
@@ -40,6 +45,7 @@ class Source(Struct, frozen=True):
     copy: Policy
     project: Policy
     extras: tuple[str, ...]  # the config's `copy_files`
+    around_setup: tuple[str, ...]  # the trees before and after `setup`, if that changed anything
 
 
 class _Clash(Exception):
@@ -53,28 +59,46 @@ def sort_changes(source: Source, baseline: str, tree: str) -> tuple[list[Delta],
     if withheld:  # half a rename would be a deletion that nobody has reviewed
         for change in source.snapshots.compare(baseline, tree).changes():
             withheld.update(change.names if withheld.intersection(change.names) else ())
+        # And so would a folder that has made way for a withheld link.
+        withheld |= {
+            d.path for d in deltas if withheld & {p.as_posix() for p in Path(d.path).parents}
+        }
     return [delta for delta in deltas if delta.path not in withheld], sorted(withheld)
 
 
-def plan(source: Source, deltas: list[Delta], staged: BlobStore) -> list[Edit]:
+def plan(
+    source: Source, deltas: list[Delta], staged: BlobStore, checkpoint: Callable[[], None]
+) -> list[Edit]:
     """Stage every old and new version, deletions first. Changes nothing in the project."""
-    deleted = {delta.path for delta in deltas if delta.new_mode == _ABSENT}
+    snapshots, deleted = source.snapshots, {d.path for d in deltas if d.new_mode == _ABSENT}
+    twins = {path.casefold(): path for path in deleted}
+    by_setup = _deltas(snapshots, *source.around_setup) if source.around_setup else ()
+    originals = {(delta.path, delta.new_id): delta for delta in by_setup}
     edits, clashes = [], []
-    for delta in sorted(deltas, key=lambda delta: delta.path not in deleted):
-        try:
-            ours = _ours(source.project.root, delta.path, deleted, staged)
-            merged = _merge(source.snapshots, delta, ours, staged)
-        except _Clash:
-            clashes.append(paths.shown(delta.path))
-            continue
-        if merged != ours:
-            edits.append(Edit(delta.path, ours, merged))
+    deltas = sorted(deltas, key=lambda delta: delta.path not in deleted)
+    with closing(_sides(snapshots, deltas)) as sides:
+        for delta, base, theirs in sides:
+            checkpoint()
+            bases = [base]
+            # The project never had what `setup` wrote, and the agent's edit may need that.
+            if original := originals.get((delta.path, delta.old_id)):
+                bases += [before for _, before, _ in _sides(snapshots, [original])]
+            try:
+                twin = twins.get(delta.path.casefold(), delta.path)
+                ours = _ours(source.project.root, delta.path, deleted, twin, staged)
+                mine = (ours.is_link, staged.get(ours.digest)) if ours else None
+                merged = _version(delta, ours, _merge(snapshots, bases, mine, theirs), staged)
+            except _Clash:
+                clashes.append(paths.shown(delta.path))
+                continue
+            if merged != ours:
+                edits.append(Edit(delta.path, ours, merged))
     if clashes:
         raise Refusal(
             "conflict",
             f"Nothing was applied. The project has changed too, in: {listed(clashes[:30])}. Either "
-            "have the agent undo or align its changes there (read_file shows the project's side) "
-            "and review again, or redo the work with create_task, which gets a fresh copy.",
+            "have the agent make those lines exactly as the project has them (see read_file), "
+            "apply, and then have it redo its edit; or use create_task, which gets a fresh copy.",
         )
     return edits
 
@@ -91,7 +115,9 @@ def _is_withheld(source: Source, delta: Delta) -> bool:
         return True
     if delta.new_mode != _LINK:
         return False
-    link = os.fsdecode(source.snapshots.content(delta.new_id))
+    [link] = map(os.fsdecode, source.snapshots.contents([delta.new_id]))
+    if "/../" in re.sub(r"^(\.\.?/)*", "", link) + "/":
+        return True  # a later change could turn the folder before that `..` into a link
     target = posixpath.join(posixpath.dirname(delta.path), link)
     try:
         # Followed in both, since each may have links that the other lacks.
@@ -103,10 +129,11 @@ def _is_withheld(source: Source, delta: Delta) -> bool:
 
 def _is_reserved(source: Source, path: str) -> bool:
     is_setting = not _AGENT_SETTINGS.isdisjoint(fold(path).split("/"))
-    return is_setting or source.project.blocks(path) or is_under(path, source.extras)
+    is_scratch = posixpath.basename(path) == TEMPORARY
+    return is_setting or is_scratch or source.project.blocks(path) or is_under(path, source.extras)
 
 
-def _ours(root: Path, path: str, deleted: set[str], staged: BlobStore) -> Version | None:
+def _ours(root: Path, path: str, deleted: set[str], twin: str, staged: BlobStore) -> Version | None:
     """What the project has at a path, once the deletions are done."""
     for parent in reversed(Path(path).parents[:-1]):
         if parent.as_posix() in deleted:
@@ -121,10 +148,7 @@ def _ours(root: Path, path: str, deleted: set[str], staged: BlobStore) -> Versio
             raise _Clash  # among them may be files that were left out of the copy
         return None
     # Where letter case doesn't count, a rename from `a` to `A` finds the old file in its way.
-    twins = (other for other in deleted if other != path and other.casefold() == path.casefold())
-    if target.exists() and any(
-        (root / twin).exists() and target.samefile(root / twin) for twin in twins
-    ):
+    if twin != path and target.exists() and (root / twin).exists() and target.samefile(root / twin):
         return None
     try:
         return version_at(target, staged)
@@ -132,22 +156,45 @@ def _ours(root: Path, path: str, deleted: set[str], staged: BlobStore) -> Versio
         raise _Clash from None
 
 
-def _merge(
-    snapshots: Snapshots, delta: Delta, ours: Version | None, staged: BlobStore
+def _sides(snapshots: Snapshots, deltas: list[Delta]) -> Generator[tuple[Delta, Content, Content]]:
+    """Each delta with its old and new content, from one run of git."""
+
+    def ends(delta: Delta) -> tuple[tuple[str, str], ...]:
+        return (delta.old_mode, delta.old_id), (delta.new_mode, delta.new_id)
+
+    ids = [id_ for delta in deltas for mode, id_ in ends(delta) if mode != _ABSENT]
+    with closing(snapshots.contents(ids)) as contents:
+        for delta in deltas:
+            old, new = [
+                None if mode == _ABSENT else (mode == _LINK, next(contents))
+                for mode, _ in ends(delta)
+            ]
+            if any(side and side[1].startswith(TOO_LARGE) for side in (old, new)):
+                raise Refusal(
+                    "limit",
+                    f"Nothing was applied: {paths.shown(delta.path)} is over "
+                    f"{MAX_FILE_BYTES >> 20} MB. Have the agent remove it if it is new. The user "
+                    "can also take any file from the thread's `cwd`.",
+                )
+            yield delta, old, new
+
+
+def _merge(snapshots: Snapshots, bases: list[Content], mine: Content, theirs: Content) -> Content:
+    """From the first base that gives no clash."""
+    for base in bases:
+        if mine in (base, theirs):
+            return theirs
+        if base == theirs and mine:  # only the mode has changed
+            return mine
+        if base and mine and theirs and not (base[0] or mine[0] or theirs[0]):
+            with suppress(GitFailed):  # overlapping changes, or a binary file
+                return False, _merge_text(snapshots, mine[1], base[1], theirs[1])
+    raise _Clash
+
+
+def _version(
+    delta: Delta, ours: Version | None, merged: Content, staged: BlobStore
 ) -> Version | None:
-    base, theirs = (
-        None if mode == _ABSENT else (mode == _LINK, _content(snapshots, id_, delta.path))
-        for mode, id_ in ((delta.old_mode, delta.old_id), (delta.new_mode, delta.new_id))
-    )
-    mine = (ours.is_link, staged.get(ours.digest)) if ours else None
-    if mine in (base, theirs):
-        merged = theirs
-    elif base == theirs and mine:  # only the mode has changed
-        merged = mine
-    elif base and mine and theirs and not (base[0] or mine[0] or theirs[0]):
-        merged = False, _merge_text(snapshots, mine[1], base[1], theirs[1])
-    else:
-        raise _Clash
     if merged is None:
         return None
     mode = ours.mode if ours and not ours.is_link else 0o644
@@ -156,30 +203,16 @@ def _merge(
     return Version(staged.put(merged[1]), 0 if merged[0] else mode, merged[0])
 
 
-def _content(snapshots: Snapshots, blob: str, path: str) -> bytes:
-    content = snapshots.content(blob)
-    if content.startswith(TOO_LARGE):
-        raise Refusal(
-            "limit",
-            f"Nothing was applied: {paths.shown(path)} is over {MAX_FILE_BYTES >> 20} MB. Have the "
-            "agent remove or restore it; the user can take it from the thread's `cwd` first.",
-        )
-    return content
-
-
 def _merge_text(snapshots: Snapshots, *versions: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, name) for name in ("ours", "base", "theirs")]
         for file, content in zip(files, versions, strict=True):
             file.write_bytes(content)
-        try:
-            return snapshots.git.run("merge-file", "--stdout", *map(str, files))
-        except GitFailed:  # overlapping changes, or a binary file
-            raise _Clash from None
+        return snapshots.git.run("merge-file", "--stdout", *map(str, files))
 
 
 def _is_plain_folder(path: Path) -> bool:
-    return path.is_dir() and Path(os.path.realpath(path)) == path
+    return path.is_dir() and is_real(path)
 
 
 def _files_below(root: Path, folder: Path) -> Iterable[str]:

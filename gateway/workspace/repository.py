@@ -27,6 +27,7 @@ class NoRepository(Refusal):
 class Repository(Struct, frozen=True):
     git: Git  # runs in the project's folder
     git_dir: Path
+    common_dir: Path  # differs in a linked worktree
     prefix: str  # of the project within the repository: empty, or ends in a slash
 
     def commit(self, revision: str) -> str:
@@ -63,7 +64,7 @@ class Repository(Struct, frozen=True):
         """The ignore rules that reach the project from outside its folder, rewritten for it."""
         above = self.prefix.split("/")[:-1]
         top = _top(self.git.cwd, self.prefix)
-        sources = [(self.git_dir / "info" / "exclude", above)]
+        sources = [(self.common_dir / "info" / "exclude", above)]
         sources += [(top.joinpath(*above[:n], ".gitignore"), above[n:]) for n in range(len(above))]
         rules = [
             _rebased(rule, way_down)
@@ -105,7 +106,7 @@ def find_repository(folder: Path) -> Repository:
     settings = {f"{name}.{key}": value for name in filters for key, value in off.items()}
     # Named outright, so that git can't find a repository other than the one that was inspected.
     pinned = git.using(settings, GIT_DIR=str(git_dir), GIT_WORK_TREE=str(_top(folder, prefix)))
-    repository = Repository(pinned, git_dir, prefix)
+    repository = Repository(pinned, git_dir, common_dir, prefix)
     # An included file could change unnoticed.
     if not any(key.startswith("include") and scope in ("local", "worktree") for scope, key in keys):
         _known[folder] = repository, files, signature

@@ -1,122 +1,20 @@
 import os
 import sys
+import threading
 from pathlib import Path
 
 import httpx2
 import pytest
 
-from gateway.workspace import applying, snapshots
+from gateway.tools import door
+from gateway.workspace import applying, merging, snapshots
 from gateway.workspace.copies import remove
+from tests.support.changes import LINES, apply, diff_of, edit, texts
 from tests.support.local import open_local, together
 from tests.support.repo import Repo, contents, needs_git, needs_links, write
-from tests.support.site import PUPPET, WINDOWS, eventually
+from tests.support.site import WINDOWS, eventually
 
-pytestmark = needs_git
-
-LINES = "".join(f"line {n}\n" for n in range(1, 21))
-
-
-@pytest.fixture(autouse=True)
-def _writer(site):
-    site.settings["agents"]["writer"] = {"adapter": "text", "command": PUPPET, "isolation": "copy"}
-
-
-def edit(name, old, new):
-    replaced = f"p.read_bytes().replace({old.encode()}, {new.encode()})"
-    return f"python p = Path({name!r}); p.write_bytes({replaced})"
-
-
-def texts(folder):
-    return {name: data for name, (data, *_) in contents(folder).items() if ".git/" not in name}
-
-
-async def diff_of(local, task):
-    return await local.look("git_diff", thread_id=task["thread_id"])
-
-
-async def apply(local, task, revision=None):
-    revision = revision or (await diff_of(local, task))["revision"]
-    return await local.call("apply_thread", thread_id=task["thread_id"], revision=revision)
-
-
-async def test_a_task_records_only_what_changed_while_it_ran(site, repo, local):
-    repo.commit({"a.txt": LINES, ".gitignore": "*.log\n", "forced.log": "old\n"})
-    repo.write({"mine.txt": "from before\n"})
-    git_dir = contents(site.project / ".git", times=True)
-    prompt = (
-        f"{edit('a.txt', 'line 2', 'two')}\nwrite new.txt hi\nwrite x.log no\nwrite forced.log new"
-    )
-    task = await local.do(f"{prompt}\nwrite .env A=1\nexit 1")
-    assert (task["status"], task["changed_files"]) == ("failed", ["a.txt", "forced.log", "new.txt"])
-    diff = await local.call("get_task_diff", task_id=task["task_id"], relative_path="new.txt")
-    assert (diff["files"], diff["diff"][-4:]) == (
-        [{"path": "new.txt", "added": 1, "removed": 0}],
-        "+hi\n",
-    )
-    assert (await local.call("get_task_diff", task_id=task["task_id"]))["hidden_files"] == 1
-    assert contents(site.project / ".git", times=True) == git_dir
-    assert "+hi" in site.run("show", task["task_id"]).stdout
-    assert task["task_id"] in site.run("log", "--path", "new.txt").stdout
-    patch = site.state / "blobs" / site.events("task_finished")[0]["changes"]["patch"]["raw"]
-    repo.git("apply", "--reverse", str(patch))
-    assert sorted(texts(site.project)) == [".gitignore", "a.txt", "forced.log", "mine.txt", "x.log"]
-    assert (await local.do("say nothing"))["changed_files"] == []
-
-
-def test_a_cancelled_or_interrupted_task_has_its_changes_too(site, repo, serve):
-    repo.commit()
-    gateway = serve()
-    first = gateway.create("write one x\nwait never")
-    eventually(lambda: site.notes("one"))
-    assert gateway.call("cancel_task", task_id=first["task_id"])["changed_files"] == ["one"]
-    second = gateway.create("write two x\nwait never")
-    eventually(lambda: site.notes("two"))
-    gateway.kill()
-    assert serve().finish(second)["changed_files"] == ["two"]
-
-
-async def test_a_copy_is_the_project_as_its_user_sees_it(site, repo):
-    Repo(site.project / "module").commit({"inner.txt": "inner\n"})
-    repo.commit(
-        {".gitignore": "*.log\n", "a.txt": "old\n", ".env": "A=1\n", "gone": "", "forced.log": ""}
-    )
-    repo.write({"a.txt": "uncommitted\n", "new.txt": "", "x.log": "", ".npmrc": "registry\n"})
-    (site.project / "gone").unlink()
-    setup = [sys.executable, "-c", "print('installing'); open('installed', 'a').write('once')"]
-    site.settings["projects"]["shop"] |= {"copy_files": [".npmrc"], "setup": setup}
-    async with open_local(site) as local:
-        task = await local.do("cat a.txt", "writer")
-        await local.finish(await local.resume(task, "write .npmrc changed"))
-        assert (task["result"], (await diff_of(local, task))["files"]) == ("uncommitted\n", [])
-        assert (
-            await local.refused(
-                "read_file", project_id="shop", thread_id=task["thread_id"], relative_path=".npmrc"
-            )
-            == "denied"
-        )
-    copy = Path(task["cwd"])
-    assert not copy.is_relative_to(site.state)
-    assert sorted(texts(copy)) == [
-        ".gitignore",
-        ".npmrc",
-        "a.txt",
-        "forced.log",
-        "installed",
-        "module/inner.txt",
-        "new.txt",
-    ]
-    assert texts(copy)["installed"] == b"once"
-    assert Repo(copy).git("rev-list", "--all", "--count") == "1"
-
-
-async def test_a_failed_setup_is_tried_again_on_resume(site, repo):
-    site.settings["projects"]["shop"]["setup"] = [sys.executable, "-c", "open('needed')"]
-    async with open_local(site) as local:
-        task = await local.do("say hi", "writer")
-        assert (task["error"]["code"], task["result"]) == ("setup_failed", None)
-        assert "needed" in task["error"]["message"]
-        repo.write({"needed": ""})
-        assert (await local.finish(await local.resume(task, "say hi")))["result"] == "hi\n"
+pytestmark = [needs_git, pytest.mark.usefixtures("writer")]
 
 
 @pytest.mark.parametrize("kind", ["repository", "subfolder", "no commit", "no git"])
@@ -332,9 +230,57 @@ def test_a_crash_halfway_is_undone_at_the_next_start(site, repo, serve, step):
     assert len(gateway.call("apply_thread", revision=revision, **place)["applied"]) == 4
 
 
-@pytest.mark.parametrize("agent", ["puppet", "writer"])
-async def test_a_subfolder_project_keeps_the_ignore_rules_from_above(site, local, agent):
-    Repo(site.root).write({".gitignore": "*.log\n/top\n/shop/dist/\n**/cache/x\n"})
-    names = ("a.log", "top", "dist/a", "b/cache/x", "kept")
-    task = await local.do("\n".join(f"write {name} x" for name in names), agent)
-    assert task["changed_files"] == ["kept", "top"]
+def test_a_file_edited_after_a_crash_is_left_alone_and_named(site, repo, serve):
+    repo.commit({"a.txt": "old\n", "gone/c.txt": "old\n", "z.txt": "old\n"})
+    gateway = serve(command=[sys.executable, "-c", DIE], env={"DIE_AFTER": "2"})
+    place = {"thread_id": gateway.finish(gateway.create(WORK, "writer"))["thread_id"]}
+    revision = gateway.call("git_diff", project_id="shop", **place)["revision"]
+    with pytest.raises(httpx2.TransportError):
+        gateway.call("apply_thread", revision=revision, **place)
+    repo.write({"a.txt": "new\nmine\n"})
+    gateway = serve()
+    eventually(lambda: "a.txt may still hold its changes" in gateway.output())
+    assert texts(site.project) == {
+        "a.txt": b"new\nmine\n",
+        "gone/c.txt": b"old\n",
+        "z.txt": b"old\n",
+    }
+
+
+async def test_withheld_work_stops_a_close_until_an_apply_has_listed_it(repo, local):
+    task = await local.do("write .claude/commands/x.md hi\nwrite .env A=1", "writer")
+    refusal = await local.call("close_thread", thread_id=task["thread_id"])
+    assert ".claude/commands/x.md, a blocked file" in refusal["error"]["message"]
+    await apply(local, task)
+    assert (await local.call("close_thread", thread_id=task["thread_id"]))["status"] == "closed"
+
+
+@needs_links
+async def test_what_made_way_for_a_withheld_link_is_not_deleted(site, repo, local):
+    repo.commit({"data/x": "x", "d/e/f": ""})
+    work = (
+        "os.rename('data', '../moved'); os.symlink('../moved', 'data'); os.symlink('d/e/..', 'up')"
+    )
+    result = await apply(local, await local.do(f"python {work}", "writer"))
+    assert (result["applied"], result["withheld"]) == ([], ["data", "data/x", "up"])
+
+
+@pytest.mark.parametrize("before", [{}, {"lock": "older\n"}])
+async def test_an_edit_on_top_of_what_setup_wrote_lands_with_it(site, repo, before):
+    repo.commit(before)
+    code = "for name in ('lock', 'other'): open(name, 'wb').write(b'locked\\n')"
+    site.settings["projects"]["shop"]["setup"] = [sys.executable, "-c", code]
+    async with open_local(site) as local:
+        await apply(local, await local.do(edit("lock", "locked", "locked too"), "writer"))
+    assert texts(site.project) == {"lock": b"locked too\n"}
+
+
+async def test_an_apply_that_outlasts_its_call_says_so_and_a_repeat_waits(repo, local, monkeypatch):
+    task, may_go = await local.do("write a.txt a", "writer"), threading.Event()
+    revision, plan = (await diff_of(local, task))["revision"], merging.plan
+    monkeypatch.setattr(merging, "plan", lambda *given: may_go.wait(60) and plan(*given))
+    with monkeypatch.context() as patch:
+        patch.setattr(door, "CALL_LIMIT_S", 2)
+        assert "still being applied" in (await apply(local, task, revision))["error"]["message"]
+    may_go.set()
+    assert (await apply(local, task, revision))["applied"] == ["a.txt"]
