@@ -53,6 +53,7 @@ class Adapter(ABC):
     forced_env: ClassVar[dict[str, str]] = {}
     login_status: ClassVar[tuple[str, ...]] = ()  # arguments that fail when it is logged out
     login: ClassVar[str] = ""
+    login_env: ClassVar[tuple[str, ...]] = ()  # the keys that it takes in place of a login
     prints_json: ClassVar[bool] = True  # if not, all of stdout is the result
 
     def __init__(self, agent: Agent, resumed: Session | None, new_id: str) -> None:

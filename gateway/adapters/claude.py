@@ -1,5 +1,6 @@
 """`claude -p`, with `--output-format json` or `stream-json`."""
 
+import re
 from typing import Any, ClassVar
 
 import msgspec
@@ -89,6 +90,7 @@ class Claude(Adapter):
     )
     login_status = ("auth", "status")
     login = "auth login"
+    login_env = passed_env
     # Otherwise `@/some/path` in a prompt attaches that file, from anywhere.
     forced_env: ClassVar = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}
 
@@ -193,17 +195,20 @@ class Claude(Adapter):
 
     @staticmethod
     def weaknesses(args: tuple[str, ...]) -> list[tuple[str, str]]:
-        flags = {arg.partition("=")[0] for arg in args}
+        flags, line = {arg.partition("=")[0] for arg in args}, " ".join(args)
+        holds = {
+            "--setting-sources=": not re.search(r"--setting-sources[= ]\S*(project|local)", line),
+            "--strict-mcp-config": True,
+            "--tools=Read,Grep,Glob": not re.search(r"--tools[= ]default", line),
+        }
         missing = [
-            flag
-            for flag in ("--setting-sources=", "--strict-mcp-config", "--tools=Read,Grep,Glob")
-            if flag.partition("=")[0] not in flags
+            f for f, is_safe in holds.items() if not (f.partition("=")[0] in flags and is_safe)
         ]
         found = []
         if missing:
             weakness = "a project's hooks, MCP servers and allow rules can run programs and write"
             found.append((weakness, f"Add {', '.join(map(repr, missing))}."))
-        if "--dangerously-skip-permissions" in flags or "bypassPermissions" in " ".join(args):
+        if "--dangerously-skip-permissions" in flags or "bypassPermissions" in line:
             found.append(("it skips every permission check", "Use --permission-mode dontAsk."))
         return found
 

@@ -53,6 +53,7 @@ class Codex(Adapter):
     )
     login_status = ("login", "status")
     login = "login"
+    login_env = ("CODEX_API_KEY",)  # its own provider ignores OPENAI_API_KEY
 
     _answer: str | None = None
     _last_error = ""

@@ -90,7 +90,10 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, DamagedLog):
         return f"The log is damaged: {error}.\nRun `{NAME} repair` to keep it and start a new one."
     if isinstance(error, LogLocked):
-        return "Another gateway is running on this state folder. Stop it first, or use --state-dir."
+        return (
+            "Another gateway is running on this state folder. Stop it first: with Ctrl-C, or with "
+            f"`{NAME} service uninstall`. A second gateway needs its own --state-dir."
+        )
     if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in (
         errno.ENOSPC,
         errno.EFBIG,

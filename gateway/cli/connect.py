@@ -1,12 +1,13 @@
 """`connect`: the exact set-up for a client."""
 
+import sys
 import textwrap
 from typing import get_args
 
 import click
 
 from gateway import config
-from gateway.cli.options import Places, given_token, with_places
+from gateway.cli.options import Places, given_token, port_option, with_places
 from gateway.cli.terminal import say, show
 from gateway.errors import ConfigError
 from gateway.settings import Settings
@@ -21,14 +22,20 @@ from gateway.store.folder import fingerprint_of, url_of
 )
 @click.option("--tunnel-id", default="YOUR_TUNNEL_ID", help="For chatgpt.")
 @click.option("--token", help="The gateway's token, if you gave it one of your own.")
+@port_option
 @with_places
 def command(
-    places: Places, client: str, shell: shells.Shell | None, tunnel_id: str, token: str | None
+    places: Places,
+    client: str,
+    shell: shells.Shell | None,
+    tunnel_id: str,
+    token: str | None,
+    port: int | None,
 ) -> None:
     """Print the steps for a client. Only the commands go to stdout, and they show no token."""
     folder = places.folder
     address = folder.running_gateway()
-    port = address.port if address else _configured_port(places)
+    port = address.port if address else port or _configured_port(places)
     folder.create()
     token = None if address and not address.auth else given_token(token) or folder.token()
     if address and token and fingerprint_of(token) != address.token_fingerprint:
@@ -48,6 +55,10 @@ def command(
             show(line, "cyan")
         if step.commands:
             say("")
+    try:
+        str(folder.root).encode(sys.stdout.encoding)
+    except UnicodeEncodeError:
+        say("Warning: this output can't show the state folder's name. Set PYTHONUTF8=1.", "yellow")
 
 
 def _configured_port(places: Places) -> int:

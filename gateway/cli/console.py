@@ -48,9 +48,9 @@ class Console(logging.Handler):
 
     def _print(self) -> None:
         while not self._stopping.wait(0.2) or self._waiting:
-            now = f"{datetime.now():%H:%M:%S}"
+            now = "" if isinstance(sys.stderr, _RotatingStream) else f"{datetime.now():%H:%M:%S} "
             items = [self._waiting.popleft() for _ in range(len(self._waiting))]
-            lines = [printable(f"{now} {_in_words(item)}") for item in items]
+            lines = [printable(f"{now}{_in_words(item)}") for item in items]
             if lines:
                 with suppress(OSError):
                     click.echo("\n".join(lines), err=True)
@@ -63,7 +63,7 @@ def _in_words(item: ev.Event | str) -> str:
 class _RotatingStream(io.TextIOBase):
     def __init__(self, path: Path) -> None:
         self._file = RotatingFileHandler(path, maxBytes=5 << 20, backupCount=3, encoding="utf-8")
-        self._file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d"))
+        self._file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
 
     def write(self, text: str) -> int:
         for line in filter(None, str.split(text, "\n")):

@@ -13,9 +13,9 @@ from msgspec import Struct
 from eventlog import DamagedLog, read_at
 from gateway.audit.times import parse_point, parse_time
 from gateway.cli.terminal import say
-from gateway.errors import ConfigError, Fatal
+from gateway.errors import Fatal
 from gateway.process.environment import TOKEN_VARIABLES
-from gateway.store.folder import StateFolder
+from gateway.store.folder import StateFolder, checked_token
 from gateway.store.index import indexed_position
 
 
@@ -61,6 +61,14 @@ def with_places(command: Callable[..., None]) -> Callable[..., None]:
     return placed
 
 
+PORT_VARIABLE = "CHATGPT_BRIDGE_PORT"
+
+port_option = click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    envvar=PORT_VARIABLE,
+    help="Default: the config's, or 3333. 0 picks a free one.",
+)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON only.")
 yes_flag = click.option("--yes", is_flag=True, help="Don't ask first.")
 
@@ -97,11 +105,3 @@ def given_token(flag: str | None) -> str | None:
     return next(
         (checked_token(value, source) for source, value in sources if value is not None), None
     )
-
-
-def checked_token(token: str, source: str) -> str:
-    if not token.strip():
-        raise ConfigError(f"The token in {source} is blank. Give one, or leave it out altogether.")
-    if not re.fullmatch(r"[!-~]+", token.strip()):
-        raise ConfigError(f"The token in {source} must be ASCII without spaces, to fit a header.")
-    return token.strip()

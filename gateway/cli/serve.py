@@ -9,7 +9,7 @@ import trio
 
 from gateway import NAME, __version__, config
 from gateway.cli.console import Console, print_to_file
-from gateway.cli.options import Places, checked_token, given_token, with_places
+from gateway.cli.options import Places, given_token, port_option, with_places
 from gateway.cli.terminal import progress_bar, say, show
 from gateway.errors import listed
 from gateway.server import app, loopback
@@ -19,12 +19,7 @@ from gateway.store.store import Store
 
 
 @click.command()
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    envvar="CHATGPT_BRIDGE_PORT",
-    help="Default: the config's, or 3333. 0 picks a free one.",
-)
+@port_option
 @click.option("--token", help="The bearer token. Default: AGENTS_MCP_TOKEN, or a stored one.")
 @click.option("--no-auth", is_flag=True, help="Let any program on this machine in.")
 @click.option("--read-only", is_flag=True, help="Serve only the tools that change nothing.")
@@ -63,7 +58,7 @@ def command(
         store = Store(places.folder, progress)
     with store, loopback.bind(settings.server.port if port is None else port) as listener:
         if not no_auth:
-            token = token or checked_token(places.folder.token(), str(places.folder.token_file))
+            token = token or places.folder.token()
         options = app.Options(loaded, token, read_only or settings.server.read_only)
         for finding in in_settings(settings):
             if finding.fix:
@@ -73,6 +68,8 @@ def command(
             show(f"{NAME} {__version__} is serving {address.url}")
             for line in _overview(loaded, address):
                 say(line)
+            if not log_file:
+                say(f"Next, in another terminal: `{NAME} connect chatgpt` (or codex, or claude).")
 
         with console.printing():
             trio.run(app.serve, store, listener, options, ready, console.report)
@@ -89,7 +86,7 @@ def _config(places: Places, messages_dir: Path | None, agent_name: str | None) -
 
 
 def _overview(loaded: config.Config, address: Address) -> Iterator[str]:
-    """What is exposed, where things are, and what to do next."""
+    """What is exposed, and where things are."""
     settings = loaded.settings
     absent = "none, so the current folder is the one project" if settings.projects else "none"
     yield f"  Config   {loaded.path or absent}"
@@ -102,4 +99,3 @@ def _overview(loaded: config.Config, address: Address) -> Iterator[str]:
     access = "bearer token" if address.auth else "NO TOKEN: open to every program on this machine"
     yield f"  Access   {access}{', read-only' if address.read_only else ''}"
     yield f"  State    {address.folder}"
-    yield f"Next, in another terminal: `{NAME} connect chatgpt` (or codex, or claude)."

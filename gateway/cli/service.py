@@ -1,6 +1,8 @@
 """`service`: start the gateway at login."""
 
+import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -13,15 +15,15 @@ import click
 import eventlog
 from gateway import NAME, config
 from gateway.actors.runtime import agent_environment
-from gateway.cli.options import Places, with_places
+from gateway.cli.options import PORT_VARIABLE, Places, with_places
 from gateway.cli.terminal import say, show
 from gateway.errors import ConfigError, Fatal, listed
-from gateway.process.environment import TOKEN_VARIABLES, child_environment
+from gateway.process.environment import PROFILE_VARIABLES, TOKEN_VARIABLES, child_environment
 from gateway.process.helper import helper
 from gateway.process.programs import ProgramError, resolve
-from gateway.setup import service
+from gateway.setup import service, shells
 from gateway.setup.service import Argv, Manager, ManagerName, Service
-from gateway.store.folder import StateFolder
+from gateway.store.folder import Address, StateFolder
 from gateway.store.index import UNUSABLE, Index
 
 PATIENCE_S = 30
@@ -46,98 +48,137 @@ def command(
     places: Places, action: str, dry_run: bool, now: bool, read_only: bool, name: ManagerName
 ) -> None:
     """Start the gateway at login, and again after a failure."""
-    folder = places.folder
-    manager = service.manager(name, folder.root)
-    content = (
-        service.definition(name, _service(places, name, read_only)) if action == "install" else b""
-    )
-    steps = {
-        "install": [*manager.register, manager.start],
-        "uninstall": [manager.stop, *manager.unregister],
-        "restart": [manager.stop, manager.start],
-        "status": [manager.status],
-    }[action]
+    if read_only and action != "install":
+        raise click.UsageError("--read-only goes with `install`.")
+    installed = _installed_places() or places
+    if action != "install":
+        places = installed
+    manager = service.manager(name, places.folder.root)
+    content = b""
+    if action == "install":
+        content = service.definition(name, _service(places, name, read_only))
+    elif action == "restart":
+        config.load(places.config)  # a mistake in it must not take a healthy gateway down
     if dry_run:
-        click.echo(content.decode("utf-16" if name == "schtasks" else "utf-8"), nl=False)
-        say(
-            f"\nWould write that to {manager.file}."
-            if content
-            else f"Its definition is {manager.file}."
+        return _describe(
+            action, manager, content.decode("utf-16" if name == "schtasks" else "utf-8")
         )
-        for step in steps:
-            say(f"Would run: {' '.join(step)}")
-        return
     is_installed = _run(manager.status, check=False) or manager.file.exists()
     if action == "status":
-        address = folder.running_gateway()
+        address = places.folder.running_gateway()
         show(f"Service: {'installed' if is_installed else 'not installed'} ({name})")
-        show(f"Gateway: {f'running at {address.url}' if address else 'not running'}")
-        show(f"Log:     {folder.diagnostics}")
+        show(f"Gateway: {_about(address) if address else 'not running'}")
+        show(f"Log:     {places.folder.diagnostics}")
         sys.exit(0 if is_installed and address else 1)
-    if action == "uninstall" and not is_installed:
-        say("The service is not installed.")
-    elif action == "restart" and not is_installed:
+    if action == "restart" and not is_installed:
         raise Fatal(f"The service is not installed. Run `{NAME} service install`.")
-    else:
-        _stop(manager, folder, now, is_installed)
-        _carry_out(action, manager, folder, content)
-
-
-def _carry_out(action: str, manager: Manager, folder: StateFolder, content: bytes) -> None:
+    if is_installed:
+        _stop(manager, installed.folder, now)
     if action == "uninstall":
-        for step in manager.unregister:
-            _run(step)
-        manager.file.unlink(missing_ok=True)
-        return say("Uninstalled. The config and the state folder stay.")
-    if folder.running_gateway():
+        return _unregister(manager) if is_installed else say("The service is not installed.")
+    if places.folder.running_gateway():
         raise Fatal("A gateway that was started by hand is running. Stop it, then run this again.")
     if action == "install":
-        folder.create()
-        eventlog.make_folder(manager.file.parent)
-        eventlog.write_atomically(manager.file, content, 0o644)
-        try:
-            for step in manager.register:
-                _run(step)
-        except Fatal:
-            manager.file.unlink()
-            raise
-    _run(manager.start)
-    if not _wait_until(lambda: folder.running_gateway() is not None):
+        _register(manager, places, content)
+    return _start(manager, places.folder)
+
+
+def _describe(action: str, manager: Manager, definition: str) -> None:
+    if definition:
+        # The declaration names the file's encoding, which is not the terminal's.
+        click.echo(re.sub(r"^<\?xml version='1.0' encoding='UTF-16'\?>\n", "", definition).rstrip())
+    say(f"{'Would write that to' if definition else 'Its definition is'} {manager.file}.")
+    steps = {
+        "install": [*manager.register, *manager.start],
+        "uninstall": [*manager.stop, *manager.unregister],
+        "restart": [*manager.stop, *manager.start],
+        "status": [manager.status],
+    }
+    for step in steps[action]:
+        say(f"Would run: {shells.join(list(step), shells.detect())}")
+
+
+def _record() -> Path:
+    """There is one service for each user, and this says which config and state folder it has."""
+    return config.user_config_path().with_name("service.json")
+
+
+def _installed_places() -> Places | None:
+    with suppress(OSError, ValueError):
+        config_path, state = map(Path, json.loads(_record().read_bytes()))
+        return Places(config_path, StateFolder(state))
+    return None
+
+
+def _register(manager: Manager, places: Places, content: bytes) -> None:
+    places.folder.create()
+    record = json.dumps([str(config.find(places.config)), str(places.folder.root)]).encode()
+    files = {manager.file: content, _record(): record}
+    for path, data in files.items():
+        eventlog.make_folder(path.parent)
+        eventlog.write_atomically(path, data)
+    try:
+        for step in manager.register:
+            _run(step)
+    except Fatal:
+        for path in files:
+            path.unlink()
+        raise
+
+
+def _unregister(manager: Manager) -> None:
+    for step in manager.unregister:
+        _run(step)
+    for path in (manager.file, _record()):
+        path.unlink(missing_ok=True)
+    say("Uninstalled. The config and the state folder stay.")
+
+
+def _start(manager: Manager, folder: StateFolder) -> None:
+    for step in manager.start:
+        _run(step)
+    _wait_until(lambda: folder.running_gateway() is not None)
+    address = folder.running_gateway()
+    if address is None:
         raise Fatal(
             f"The service is installed, but the gateway isn't up. See {folder.diagnostics}."
         )
-    return say(f"The gateway is running, and starts at login. Its log is {folder.diagnostics}.")
+    say(f"The gateway is {_about(address)}, and starts at login. Its log is {folder.diagnostics}.")
+
+
+def _about(address: Address) -> str:
+    return f"running at {address.url}, {'read-only' if address.read_only else 'with all tools'}"
 
 
 def _service(places: Places, name: ManagerName, read_only: bool) -> Service:
     if config.find(places.config) is None:
         raise ConfigError(f"A service needs a config. Run `{NAME} init PATH` first.")
     loaded, python = config.load(places.config), Path(sys.executable)
+    if not places.config and loaded.path != config.user_config_path():
+        say(f"Warning: it will serve {loaded.path}. After `init`, install it again.", "yellow")
     if name == "schtasks" and python.with_name("pythonw.exe").exists():
         python = python.with_name("pythonw.exe")  # opens no window
     argv = [str(python), "-P", "-m", "gateway", "serve", "--config", str(loaded.path)]
     argv += ["--state-dir", str(places.folder.root), "--log-file", str(places.folder.diagnostics)]
-    inherited = {
-        variable
-        for agent in loaded.settings.agents.values()
-        for variable in agent_environment(agent).keys()
-        - agent.env.keys()
-        - child_environment().keys()
-    }
-    if lost := sorted((inherited | set(TOKEN_VARIABLES)) & os.environ.keys()):
-        say(f"Warning: the service won't get this shell's {listed(lost)}.", "yellow")
+    usual = child_environment()
+    carried = {key: value for key, value in usual.items() if key.upper() in PROFILE_VARIABLES}
+    needed = {*TOKEN_VARIABLES, PORT_VARIABLE, *(carried if name == "schtasks" else ())}
+    for agent in loaded.settings.agents.values():
+        needed |= agent_environment(agent).keys() - agent.env.keys() - usual.keys()
+    if lost := sorted(needed & os.environ.keys()):
+        say(f"Warning: the service won't get {listed(lost)} from this shell.", "yellow")
     folders = filter(os.path.isabs, os.environ.get("PATH", "").split(os.pathsep))
-    return Service((*argv, *["--read-only"] * read_only), os.pathsep.join(dict.fromkeys(folders)))
+    path = os.pathsep.join(dict.fromkeys(folders))
+    return Service((*argv, *["--read-only"] * read_only), path, carried)
 
 
-def _stop(manager: Manager, folder: StateFolder, now: bool, is_installed: bool) -> None:
-    if not is_installed:
-        return
+def _stop(manager: Manager, folder: StateFolder, now: bool) -> None:
     if not now and _is_working(folder):
         say("Waiting for the running tasks to finish. --now would interrupt them.")
         while _is_working(folder):
             time.sleep(0.5)
-    _run(manager.stop, check=False)  # it may not be running
+    for step in manager.stop:
+        _run(step, check=False)  # it may not be running
     _wait_until(lambda: folder.running_gateway() is None)
 
 
@@ -148,11 +189,10 @@ def _is_working(folder: StateFolder) -> bool:
     return False
 
 
-def _wait_until(condition: Callable[[], bool]) -> bool:
+def _wait_until(condition: Callable[[], bool]) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.1)
-    return condition()
 
 
 def _run(argv: Argv, *, check: bool = True) -> bool:

@@ -11,7 +11,11 @@ _ALLOWED = frozenset(
     PATHEXT COMSPEC SYSTEMROOT WINDIR SYSTEMDRIVE USERNAME USERDOMAIN USERPROFILE HOMEDRIVE HOMEPATH
     PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432 PROGRAMDATA LOCALAPPDATA APPDATA TEMP TMP
     PROCESSOR_ARCHITECTURE NUMBER_OF_PROCESSORS
-
+    """.split()  # noqa: SIM905
+)
+# Those that a shell's profile sets, and that a service would otherwise lack.
+PROFILE_VARIABLES = frozenset(
+    """
     JAVA_HOME GOPATH GOROOT CARGO_HOME RUSTUP_HOME DOTNET_ROOT ANDROID_HOME PYENV_ROOT NVM_DIR
     PNPM_HOME VOLTA_HOME
 
@@ -29,7 +33,7 @@ def child_environment(
     tokens: Iterable[str] = (),
 ) -> dict[str, str]:
     """The allowlist, `extra_names` and `fixed`. The gateway's `tokens` pass under no name."""
-    wanted = _ALLOWED | {name.upper() for name in extra_names}
+    wanted = _ALLOWED | PROFILE_VARIABLES | {name.upper() for name in extra_names}
     fixed = fixed or {}
     replaced = {name.upper() for name in fixed}
     inherited = {

@@ -1,7 +1,5 @@
 """The exact set-up for each client."""
 
-from pathlib import Path
-
 from msgspec import Struct
 
 from eventlog import write_atomically
@@ -25,19 +23,11 @@ class Target(Struct, frozen=True):
     folder: StateFolder
     shell: Shell
 
-    def secret_file(self, name: str, content: str) -> Path:
-        path = self.folder.root / name
-        write_atomically(path, content.encode())
-        return path
-
     def load_token(self) -> tuple[str, ...]:
         if self.token is None:
             return ()
-        return (
-            shells.load_variable(
-                _VARIABLE, self.secret_file("client-token", self.token), self.shell
-            ),
-        )
+        write_atomically(self.folder.client_token_file, self.token.encode())
+        return (shells.load_variable(_VARIABLE, self.folder.client_token_file, self.shell),)
 
 
 def chatgpt(target: Target, tunnel_id: str) -> list[Step]:
@@ -51,13 +41,14 @@ def chatgpt(target: Target, tunnel_id: str) -> list[Step]:
     ]
     if target.token:
         # ChatGPT can't send a fixed token, so the tunnel adds it. The file holds the whole value.
-        header = target.secret_file("authorization", f"Bearer {target.token}")
-        words += ["--mcp.extra-headers", f"Authorization: file:{header}"]
+        write_atomically(target.folder.header_file, f"Bearer {target.token}".encode())
+        words += ["--mcp.extra-headers", f"Authorization: file:{target.folder.header_file}"]
     key = shells.set_variable("CONTROL_PLANE_API_KEY", "YOUR_API_KEY", target.shell)
     return [
         Step(
             f"Keep `{NAME} serve` running. If your ChatGPT plan has no writing tools, or you want "
-            "it only to read, start it with --read-only."
+            "it only to read, start it with --read-only, or set `read_only: true` under `server` "
+            "in the config."
         ),
         Step(
             "On the OpenAI platform, create a Secure MCP Tunnel and an API key for it, and install "
@@ -78,7 +69,7 @@ def chatgpt(target: Target, tunnel_id: str) -> list[Step]:
 def codex(target: Target) -> list[Step]:
     words = ["codex", "mcp", "add", SERVER_NAME, "--url", target.url]
     words += ["--bearer-token-env-var", _VARIABLE] if target.token else []
-    approve = f"-c mcp_servers.{SERVER_NAME}.default_tools_approval_mode=approve"
+    approve = f"--config=mcp_servers.{SERVER_NAME}.default_tools_approval_mode=approve"
     return [
         Step("Run this:", (*target.load_token(), shells.join(words, target.shell))),
         Step(
@@ -104,7 +95,8 @@ def claude(target: Target) -> list[Step]:
     add = shells.join(words, target.shell) + (header if target.token else "")
     return [
         Step(
-            "Run this. Claude Code keeps the token in its own settings.",
+            "Run this. Claude Code keeps the token in its own settings. If it has an older entry, "
+            f"first run `claude mcp remove --scope user {SERVER_NAME}`.",
             (*target.load_token(), add),
         ),
         Step('Start `claude`, and ask "List my projects".'),

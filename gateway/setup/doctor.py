@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,44 +11,74 @@ import trio
 
 import eventlog
 from gateway import NAME, __version__, config
+from gateway.actors.check import project_command
+from gateway.actors.runtime import agent_problem
 from gateway.errors import ConfigError, Fatal
+from gateway.process.programs import ProgramError
 from gateway.server import loopback
 from gateway.server.client import connect
-from gateway.settings import Agent
+from gateway.settings import DEFAULT_AGENTS, Agent, Settings
 from gateway.setup.findings import Finding, in_settings
 from gateway.setup.probe import probe
-from gateway.store.folder import Address, StateFolder
+from gateway.store.folder import Address, StateFolder, fingerprint_of
 from gateway.store.index import indexed_position
 from gateway.store.log import recorded
 from gateway.store.private import is_private
+from gateway.text import decode
+from gateway.workspace.checks import checks_of
 from gateway.workspace.git import git_problem
 
 LOW_SPACE_BYTES = 1 << 30
 _RESTART = f"Restart it, or run `{NAME} service restart`."
 
 
-def examine(explicit: Path | None, folder: StateFolder) -> list[Finding]:
-    try:
-        loaded = config.load(explicit)
-    except ConfigError as error:
-        return [
-            Finding("config", "failed", str(error), "Mend that, and run this again."),
-            *_state(folder),
-        ]
-    source = str(loaded.path or "None, so `serve` would offer the current folder.")
-    findings = [Finding("config", "ok", source), *in_settings(loaded.settings)]
-    failed = {finding.check for finding in findings if finding.status == "failed"}
-    agents = {
-        name: a for name, a in loaded.settings.agents.items() if f"agent {name}" not in failed
-    }
-    findings += trio.run(_probe_all, agents)
+def examine(
+    explicit: Path | None, folder: StateFolder, port: int | None, token: Callable[[], str | None]
+) -> Iterator[Finding]:
+    """`token` gives the one that `serve` would take from the environment."""
+    address, loaded = folder.running_gateway(), None
+    if address and address.config_sha256 is None and config.find(explicit) is None:
+        yield Finding("config", "ok", "None. The running gateway serves what it was started with.")
+        yield from trio.run(_probe_all, DEFAULT_AGENTS)
+    else:
+        try:
+            loaded = config.load(explicit)
+        except ConfigError as error:
+            yield Finding("config", "failed", str(error), "Mend that, and run this again.")
+        else:
+            yield from _configured(loaded)
     problem = git_problem()
-    findings.append(
+    yield (
         Finding("git", "failed", problem, "Install git.")
         if problem
         else Finding("git", "ok", "Found.")
     )
-    return [*findings, *_state(folder), *_gateway(loaded, folder.running_gateway())]
+    yield from _state(folder)
+    yield from _tokens(folder, address, token)
+    if address:
+        yield from _gateway(address, loaded)
+    elif loaded:
+        yield _port(loaded.settings.server.port if port is None else port)
+
+
+def _configured(loaded: config.Config) -> Iterator[Finding]:
+    settings, source = loaded.settings, loaded.path or "None, so `serve` would offer this folder."
+    yield Finding("config", "ok", str(source))
+    found = {name: agent for name, agent in settings.agents.items() if not agent_problem(agent)}
+    findings = [*in_settings(settings), *_programs(settings), *trio.run(_probe_all, found)]
+    order = [finding.check for finding in findings]
+    yield from sorted(findings, key=lambda finding: order.index(finding.check))
+
+
+def _programs(settings: Settings) -> Iterator[Finding]:
+    for name, project in settings.projects.items():
+        for purpose, argv in (*checks_of(project, project.path).items(), ("setup", project.setup)):
+            try:
+                if argv and project.path.is_dir():
+                    project_command(argv, str(project.path), ())
+            except ProgramError as error:
+                message, fix = f"Its {purpose} can't start: {error}", "Or correct the config."
+                yield Finding(f"project {name}", "warning", message, fix)
 
 
 async def _probe_all(agents: dict[str, Agent]) -> list[Finding]:
@@ -122,32 +152,47 @@ def _log(folder: StateFolder) -> Finding:
             "log", "warning", "A crash left its last line unfinished.", "The next start mends that."
         )
     seq = tail[0][0].seq if tail else indexed.seq if indexed else 0
-    return Finding("log", "ok", f"{seq:,} events, and its tail is sound.")
+    return Finding("log", "ok", f"Its tail is sound, up to seq {seq}.")
 
 
-def _gateway(loaded: config.Config, address: Address | None) -> Iterator[Finding]:
-    if address is None:
-        port = loaded.settings.server.port
-        try:
-            loopback.bind(port).close()
-        except Fatal as error:
-            yield Finding("port", "failed", str(error), "Or set `server.port` in the config.")
-        else:
-            yield Finding(
-                "port", "ok", f"{port} is free. No gateway is running on this state folder."
-            )
+def _tokens(
+    folder: StateFolder, address: Address | None, given: Callable[[], str | None]
+) -> Iterator[Finding]:
+    try:
+        token = given() or (folder.token() if os.path.exists(folder.token_file) else None)
+    except (ConfigError, OSError) as error:
+        yield Finding("token", "failed", str(error), "Without one, the next start makes its own.")
         return
+    current = address.token_fingerprint if address else token and fingerprint_of(token)
+    for file in (folder.header_file, folder.client_token_file):
+        with suppress(OSError):
+            written = decode(file.read_bytes()).removeprefix("Bearer ")
+            if current and fingerprint_of(written) != current:
+                fix = f"Run `{NAME} connect` again, and restart the client."
+                yield Finding("token", "warning", f"{file} holds another token.", fix)
+
+
+def _port(port: int) -> Finding:
+    try:
+        loopback.bind(port).close()
+    except Fatal as error:
+        return Finding("port", "failed", str(error), "Or set `server.port` in the config.")
+    return Finding("port", "ok", f"{port} is free. No gateway is running on this state folder.")
+
+
+def _gateway(address: Address, loaded: config.Config | None) -> Iterator[Finding]:
     try:
         count = trio.run(_round_trip, address)
     except Exception as error:
-        yield Finding("gateway", "failed", f"{address.url} does not answer ({error!r}).", _RESTART)
+        cause = "in time" if isinstance(error, trio.TooSlowError) else f"({error!r})"
+        yield Finding("gateway", "failed", f"{address.url} does not answer {cause}.", _RESTART)
     else:
         yield Finding("gateway", "ok", f"{address.url} answers over MCP, with {count} tools.")
     if address.version != __version__:
         yield Finding(
             "gateway", "warning", f"It runs version {address.version}, not {__version__}.", _RESTART
         )
-    if address.config_sha256 != loaded.sha256:
+    if loaded and address.config_sha256 != loaded.sha256:
         yield Finding(
             "gateway", "warning", "It was started with another or an older config.", _RESTART
         )

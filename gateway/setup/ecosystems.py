@@ -1,6 +1,7 @@
 """The `checks` and `setup` that suit a project, going by the files at its root."""
 
 import os
+import re
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from gateway.workspace.checks import checks_of, package_manager
 _PYTHON_FILES = (
     "pyproject.toml",
     "setup.py",
+    "pytest.ini",
     "setup.cfg",
     "tox.ini",
     "requirements.txt",
@@ -27,7 +29,7 @@ class Commands(Struct):
 def commands_for(folder: Path) -> Commands:
     """In a project of several languages, the first to offer a command wins."""
     found = Commands()
-    for each in filter(None, (detect(folder) for detect in (_python, _rust, _go, _node))):
+    for each in filter(None, (detect(folder) for detect in (_node, _python, _rust, _go))):
         found.checks |= {
             name: argv for name, argv in each.checks.items() if name not in found.checks
         }
@@ -48,18 +50,30 @@ def _python(folder: Path) -> Commands | None:
     files = [folder / name for name in _PYTHON_FILES if (folder / name).is_file()]
     if not files:
         return None
-    # A copy has no .venv, so the project's own is named in full.
-    venv = folder / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    runner = [str(venv) if venv.exists() else "python" if os.name == "nt" else "python3", "-m"]
-    setup = []
+    # A copy has no virtual environment, so the project's own is named in full.
+    program, fallback = (
+        ("Scripts/python.exe", "python") if os.name == "nt" else ("bin/python", "python3")
+    )
+    venvs = (folder / name / program for name in (".venv", "venv"))
+    runner, setup = [next((str(path) for path in venvs if path.exists()), fallback), "-m"], []
     for lock_file, tool, verb in (("poetry.lock", "poetry", "install"), ("uv.lock", "uv", "sync")):
         if (folder / lock_file).exists():
             runner, setup = [tool, "run"], [tool, verb]
-    mentioned = "".join(decode(file.read_bytes()) for file in files)
-    checks = {"test": [*runner, "pytest"]}
-    if "ruff" in mentioned or (folder / "ruff.toml").exists():
+    words = set(re.findall(r"\w+", " ".join(decode(file.read_bytes()) for file in files)))
+
+    def uses(tool: str, *signs: str) -> bool:
+        return tool in words or any((folder / sign).exists() for sign in signs)
+
+    checks = {}
+    if (folder / "manage.py").exists() and not uses("pytest"):
+        checks["test"] = [*([*runner, "python"] if setup else runner[:1]), "manage.py", "test"]
+    elif uses("pytest", "conftest.py", "tests", "test"):
+        # That environment's editable install would import the project's code and not the copy's.
+        is_installed = (folder / "src").is_dir() and not setup and "pythonpath" not in words
+        checks["test"] = [*runner, "pytest", *["-o", "pythonpath=src"] * is_installed]
+    if uses("ruff", "ruff.toml", ".ruff.toml"):
         checks["lint"] = [*runner, "ruff", "check"]
-    if "mypy" in mentioned or (folder / "mypy.ini").exists():
+    if uses("mypy", "mypy.ini"):
         checks["typecheck"] = [*runner, "mypy", "."]
     return Commands(checks, setup)
 

@@ -2,6 +2,8 @@
 
 import re
 import textwrap
+import unicodedata
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -27,13 +29,15 @@ projects:
 
 def add_projects(path: Path, folders: list[Path]) -> dict[str, Path]:
     """Returns the projects that were new, by the names that they were given."""
+    if path.is_dir():
+        raise ConfigError(f"{path} is a folder. Name the config file itself.")
     data = path.read_bytes() if path.exists() else b""
     encoding = (encoding_of(data, WRITTEN_HERE) or "utf-8").replace("ascii", "utf-8")
     text = data.decode(encoding, "replace")
     newline = "\r\n" if "\r\n" in text else "\n"
     text = text.replace("\r\n", "\n")
     if not re.search(r"(?m)^\s*[^\s#]", text):
-        text += _OPENING + _dump({"agents": _default_agents()})
+        text += "\n" * bool(text) + _OPENING + _dump({"agents": _default_agents()})
     known = {name: project.path for name, project in config.parse(text, path).projects.items()}
     added = {}
     for folder in folders:
@@ -42,9 +46,11 @@ def add_projects(path: Path, folders: list[Path]) -> dict[str, Path]:
             name = _free_name(folder, known)
             known[name] = added[name] = folder
     if added:
-        text = _insert(text, {name: _entry(folder) for name, folder in added.items()})
-        if {name: p.path for name, p in config.parse(text, path).projects.items()} != known:
-            raise ConfigError(f"{path}: `projects` is laid out in a way that init can't add to.")
+        entries = {name: _entry(folder) for name, folder in added.items()}
+        text = _insert(text, entries)
+        if _paths_in(text, path) != known:
+            problem = f"{path} is laid out in a way that init can't add to. Add this yourself:"
+            raise ConfigError(f"{problem}\n{_dump({'projects': entries}).rstrip()}")
         eventlog.make_folder(path.parent)
         # A legacy code page may lack the letters of a new path.
         content = text.replace("\n", newline).encode(
@@ -52,6 +58,12 @@ def add_projects(path: Path, folders: list[Path]) -> dict[str, Path]:
         )
         eventlog.write_atomically(path.resolve(), content)
     return added
+
+
+def _paths_in(text: str, path: Path) -> dict[str, Path] | None:
+    with suppress(ConfigError):
+        return {name: project.path for name, project in config.parse(text, path).projects.items()}
+    return None
 
 
 def _check(folder: Path) -> None:
@@ -64,7 +76,9 @@ def _check(folder: Path) -> None:
 
 
 def _free_name(folder: Path, taken: dict[str, Path]) -> str:
-    base = re.sub(r"[^\w.-]+", "-", folder.name).strip("-") or "project"
+    base = (
+        re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", folder.name)).strip("-") or "project"
+    )
     return next(name for n in count(1) if (name := base if n == 1 else f"{base}-{n}") not in taken)
 
 

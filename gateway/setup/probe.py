@@ -29,7 +29,7 @@ async def probe(name: str, agent: Agent) -> Finding:
             return Finding(
                 check, "failed", f"{program[0]} --version failed: {version}", "Install it again."
             )
-        code, _ = await _ask((*program, *adapter.login_status), env)
+        code, said = await _ask((*program, *adapter.login_status), env)
     except ProgramError as error:
         return Finding(check, "failed", str(error), "Install it again, or correct `command`.")
     except trio.TooSlowError:
@@ -38,10 +38,12 @@ async def probe(name: str, agent: Agent) -> Finding:
     about = f"{version}, at {program[-1]}"
     if code == 0:
         return Finding(check, "ok", f"{about}; logged in")
-    if secret_values((key, value) for key, value in env.items() if "PROXY" not in key.upper()):
+    keys = {name.upper() for name in (*adapter.login_env, *agent.pass_env, *agent.env)}
+    if secret_values((name, value) for name, value in env.items() if name.upper() in keys):
         return Finding(check, "ok", f"{about}; not logged in, but given a key, which wasn't tried")
+    words = f" It says: {said}" if len(said) > 1 else ""  # and not the brace that opens JSON
     login = f"{agent.adapter} {adapter.login}"
-    return Finding(check, "failed", f"{about}; not logged in.", f"Run `{login}`.")
+    return Finding(check, "failed", f"{about}; not logged in.{words}", f"Run `{login}`.")
 
 
 async def _ask(argv: tuple[str, ...], env: dict[str, str]) -> tuple[int, str]:

@@ -21,6 +21,7 @@ Argv = tuple[str, ...]
 class Service(Struct, frozen=True):
     argv: Argv
     path: str  # the PATH that finds the agents
+    env: dict[str, str] = {}  # Task Scheduler can't take these, and uses the user's own instead
 
 
 class Manager(Struct, frozen=True):
@@ -29,8 +30,8 @@ class Manager(Struct, frozen=True):
     file: Path
     register: list[Argv]
     unregister: list[Argv]
-    start: Argv
-    stop: Argv
+    start: list[Argv]
+    stop: list[Argv]
     status: Argv
 
 
@@ -45,18 +46,26 @@ def manager(name: ManagerName, state: Path) -> Manager:
         )
         register = [(*ctl, "daemon-reload"), (*ctl, "enable", unit)]
         start, stop, status = ((*ctl, verb, unit) for verb in ("start", "stop", "is-enabled"))
-        return Manager(file, register, [(*ctl, "disable", unit)], start, stop, status)
+        return Manager(file, register, [(*ctl, "disable", unit)], [start], [stop], status)
     if name == "launchd":
         file = Path.home() / "Library" / "LaunchAgents" / f"{NAME}.plist"
         domain = f"gui/{Path.home().stat().st_uid}"
         stop, status = (("launchctl", verb, f"{domain}/{NAME}") for verb in ("bootout", "print"))
-        return Manager(file, [], [], ("launchctl", "bootstrap", domain, str(file)), stop, status)
+        return Manager(
+            file, [], [], [("launchctl", "bootstrap", domain, str(file))], [stop], status
+        )
     file = state / "scheduled-task.xml"
-    create, delete, start, stop, status = (
-        ("schtasks", verb, "/TN", NAME) for verb in ("/Create", "/Delete", "/Run", "/End", "/Query")
+    create, delete, change, start, stop, status = (
+        ("schtasks", verb, "/TN", NAME)
+        for verb in ("/Create", "/Delete", "/Change", "/Run", "/End", "/Query")
     )
     return Manager(
-        file, [(*create, "/XML", str(file), "/F")], [(*delete, "/F")], start, stop, status
+        file,
+        [(*create, "/XML", str(file), "/F")],
+        [(*delete, "/F")],
+        [(*change, "/ENABLE"), start],
+        [(*change, "/DISABLE"), stop],  # or its trigger would start it again within a minute
+        status,
     )
 
 
@@ -70,6 +79,13 @@ def _unit(service: Service) -> bytes:
             '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("%", "%%").replace("\n", r"\n") + '"'
         )
 
+    env = {"PATH": service.path, **service.env}
+    # systemd allows no quote or backslash in the name of the program that it starts itself.
+    argv = (
+        ("/usr/bin/env", *service.argv)
+        if re.search(r"""["'\\]""", service.argv[0])
+        else service.argv
+    )
     # The colon turns off the expansion of $NAME.
     return f"""\
 [Unit]
@@ -77,8 +93,8 @@ Description={NAME}
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart=:{" ".join(map(quoted, service.argv))}
-Environment={quoted(f"PATH={service.path}")}
+ExecStart=:{" ".join(map(quoted, argv))}
+Environment={" ".join(quoted(f"{name}={value}") for name, value in env.items())}
 Restart=on-failure
 RestartSec=10
 # The gateway ends its tasks itself, and records that.
@@ -93,7 +109,7 @@ def _plist(service: Service) -> bytes:
     job = {
         "Label": NAME,
         "ProgramArguments": list(service.argv),
-        "EnvironmentVariables": {"PATH": service.path},
+        "EnvironmentVariables": {"PATH": service.path, **service.env},
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
         "ProcessType": "Interactive",  # otherwise its agents are throttled

@@ -1,6 +1,7 @@
 """Where things are in the state folder, and its two small files: the token and the address."""
 
 import os
+import re
 import secrets
 from contextlib import suppress
 from hashlib import sha256
@@ -48,6 +49,14 @@ def fingerprint_of(token: str) -> str:
     return sha256(token.encode()).hexdigest()[:4]
 
 
+def checked_token(token: str, source: str) -> str:
+    if not token.strip():
+        raise ConfigError(f"The token in {source} is blank. Give one, or remove it altogether.")
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise ConfigError(f"The token in {source} must be ASCII without spaces, to fit a header.")
+    return token.strip()
+
+
 class StateFolder:
     def __init__(self, root: Path | None = None) -> None:
         root = root or platformdirs.user_state_path(NAME, appauthor=False) / "state"
@@ -64,6 +73,9 @@ class StateFolder:
         self.damaged = self.root / "damaged"
         self.diagnostics = self.root / "service.log"
         self.token_file = self.root / "token"
+        # What `connect` writes, for the tunnel and for the CLIs.
+        self.header_file = self.root / "authorization"
+        self.client_token_file = self.root / "client-token"
         self.address_file = self.root / "address.json"
 
     def create(self) -> None:
@@ -79,10 +91,7 @@ class StateFolder:
         """The stored token, made on first use."""
         if not self.token_file.exists():
             write_atomically(self.token_file, secrets.token_urlsafe(32).encode())
-        token = decode(self.token_file.read_bytes()).strip()
-        if not token:
-            raise ConfigError(f"{self.token_file} is blank. Delete it to get a new token.")
-        return token
+        return checked_token(decode(self.token_file.read_bytes()), str(self.token_file))
 
     def announce(self, address: Address) -> None:
         write_atomically(self.address_file, msgspec.json.encode(address))

@@ -4,8 +4,11 @@ import sys
 
 import pytest
 
+from gateway import config
 from gateway.settings import DEFAULT_AGENTS, Agent
+from gateway.setup import doctor as checkup
 from gateway.setup import probe
+from gateway.store.folder import StateFolder
 from tests.support.repo import contents, needs_git
 from tests.support.site import WINDOWS, is_alive
 
@@ -91,3 +94,36 @@ async def test_a_cli_that_hangs_is_found_and_ended(site, monkeypatch):
 async def test_a_key_stands_in_for_a_login(env, status):
     agent = Agent("codex", command=tuple(cli("sys.exit('status' in sys.argv)")), env=env)
     assert (await probe.probe("codex", agent)).status == status
+
+
+@pytest.mark.parametrize(
+    ("name", "status"), [("OPENAI_API_KEY", "failed"), ("CODEX_API_KEY", "ok")]
+)
+async def test_codex_takes_only_its_own_key_in_place_of_a_login(monkeypatch, name, status):
+    monkeypatch.delenv("CODEX_API_KEY", raising=False)
+    monkeypatch.setenv(name, "dummy")
+    agent = Agent("codex", command=tuple(cli("sys.exit('status' in sys.argv)")))
+    assert (await probe.probe("codex", agent)).status == status
+
+
+def test_a_blank_token_a_stale_header_and_a_missing_check_program_are_found(site):
+    site.write_config()
+    site.run("connect", "chatgpt")
+    site.settings["projects"]["shop"]["checks"] = {"test": ["absent-runner"]}
+    (site.state / "token").write_text("a-new-token")
+    troubles = doctor(site)[1]
+    assert "authorization holds another token" in troubles
+    assert "Its test can't start" in troubles
+    (site.state / "token").write_text("")
+    assert "failed token" in doctor(site)[1]
+
+
+def test_a_gateway_with_no_config_is_checked_from_any_folder(site, serve, monkeypatch):
+    serve(
+        "--messages-dir", str(site.project), "--agent-name", "bob", env={"AGENTS_MCP_CONFIG": None}
+    )
+    monkeypatch.setattr(config, "find", lambda _: None)  # as when installed
+    monkeypatch.setattr(checkup, "DEFAULT_AGENTS", {})
+    monkeypatch.chdir(site.home)
+    findings = checkup.examine(None, StateFolder(site.state), None, lambda: None)
+    assert [f.status for f in findings if f.check in ("config", "gateway")] == ["ok", "ok"]

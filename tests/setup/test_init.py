@@ -42,7 +42,9 @@ def test_adding_a_project_only_inserts_text(site, text, encoding):
     assert config.load(site.config).settings.projects["shop"].path == site.project
 
 
-@pytest.mark.parametrize(("text", "folder"), [("projcts: {}", "shop"), ("agents: {}", "absent")])
+@pytest.mark.parametrize(
+    ("text", "folder"), [("projcts: {}", "shop"), ("agents: {}", "absent"), ("{}", "shop")]
+)
 def test_a_refusal_leaves_the_config_alone(site, text, folder):
     site.config.write_text(text)
     with pytest.raises(ConfigError):
@@ -67,8 +69,15 @@ def test_a_home_folder_is_too_wide(site):
             "pnpm run test",
             "pnpm install",
         ),
-        ({"pyproject.toml": "", "uv.lock": ""}, "uv run pytest", "uv sync"),
-        ({"requirements.txt": ""}, "-m pytest", ""),
+        ({"pyproject.toml": "[tool.pytest]", "uv.lock": ""}, "uv run pytest", "uv sync"),
+        ({"requirements.txt": "", "tests/a.py": ""}, "-m pytest", ""),
+        ({"setup.cfg": "pytest", "src/a.py": ""}, "-m pytest -o pythonpath=src", ""),
+        ({"requirements.txt": "django", "manage.py": ""}, "manage.py test", ""),
+        (
+            {"package.json": '{"scripts": {"test": "x"}}', "tox.ini": "pytest"},
+            "npm run test",
+            "npm install",
+        ),
         ({"Cargo.toml": ""}, "cargo test", "cargo fetch"),
         ({"go.mod": ""}, "go test ./...", "go mod download"),
     ],
@@ -78,3 +87,8 @@ def test_checks_and_setup_suit_the_language(site, files, test, setup):
     found = commands_for(site.project)
     assert " ".join(found.checks["test"]).endswith(test)
     assert " ".join(found.setup) == setup
+
+
+def test_a_python_tool_is_known_by_a_whole_word(site):
+    write(site.project, {"requirements.txt": "truffle\nmypy_extensions\n"})
+    assert commands_for(site.project).checks == {}

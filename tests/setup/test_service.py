@@ -25,7 +25,7 @@ def test_the_scheduled_task_runs_unseen_and_for_ever(site):
     printed = site.run(
         "service", "install", "--manager", "schtasks", "--dry-run", env={"PYTHONUTF8": "1"}
     ).stdout
-    task = ElementTree.fromstring(printed.partition("?>")[2])
+    task = ElementTree.fromstring(printed)
     settings = {node.tag.rpartition("}")[2]: node.text for node in task.iter()}
     assert (
         settings.items()
@@ -71,11 +71,25 @@ def test_install_status_restart_and_uninstall(site, manager):
         eventually(lambda: site.notes("pid"))
         release = threading.Timer(2, (site.project / "go").touch)
         release.start()
-        assert service("restart").returncode == 0
+        assert service("restart", "--state-dir", "elsewhere").returncode == 0
         assert folder.running_gateway().pid != first.pid
         assert site.events("task_finished")[0]["status"] == "succeeded"
         assert "create_task(project_id=shop" in folder.diagnostics.read_text(encoding="utf-8")
+        assert service("restart", "--read-only").returncode == 2
+        site.config.write_text("projects: [")
+        assert (service("restart").returncode, service("status").returncode) == (2, 0)
     finally:
         assert service("uninstall", "--now").returncode == 0
     assert folder.running_gateway() is None
     assert "not installed" in service("status").stdout
+
+
+@pytest.mark.parametrize("manager", ["systemd", "launchd", "schtasks"])
+def test_a_proxy_is_carried_over_or_warned_of_and_a_key_never_is(site, manager):
+    site.settings["agents"]["puppet"]["pass_env"] = ["MY_KEY"]
+    site.write_config()
+    env = {"HTTPS_PROXY": "http://127.0.0.1:9", "MY_KEY": "not-for-a-file"}
+    done = site.run("service", "install", "--manager", manager, "--dry-run", env=env)
+    assert "HTTPS_PROXY" in (done.stderr if manager == "schtasks" else done.stdout)
+    assert "MY_KEY" in done.stderr
+    assert "not-for-a-file" not in done.stdout
