@@ -1,5 +1,6 @@
 """The failures that reach a person or a model. Each message says what to do next."""
 
+import errno
 from collections.abc import Iterable
 from typing import Literal
 
@@ -31,3 +32,7 @@ class ConfigError(Fatal):
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(names) or "(none)"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from subprocess import CalledProcessError
 
 import psutil
 
@@ -46,20 +47,32 @@ def soak(folder: Path, kills: int, clients: int, chance: random.Random) -> Itera
     commit(folder / "shop")
     ledger = Ledger()
     visitors = [Visitor(ledger, folder, random.Random(chance.random())) for _ in range(clients)]
+    extra = 0
     for number in range(1, kills + 1):
+        began = time.monotonic()
         with start(folder) as server:
+            start_s = time.monotonic() - began
             threads = [threading.Thread(target=v.visit, args=[server.port]) for v in visitors]
             for thread in threads:
                 thread.start()
             time.sleep(chance.uniform(0, 2))
+            if server.process.poll() is not None:
+                yield f"the gateway stopped by itself, before kill {number}"
             server.process.kill()
             for thread in threads:
                 thread.join()
+        if chance.random() < 0.25:  # one more, near the end of the start, where it recovers
+            with rig.spawn(rig.SERVE, folder) as starting:
+                time.sleep(chance.uniform(0.7, 1) * start_s)
+                starting.kill()
+            extra += 1
         if number % 20 == 0:
             print(f"{number} kills, {len(ledger.receipts):,} answers", file=sys.stderr)
     with start(folder) as server:
         yield from check_tasks(server.client, ledger)
+    print(f"{kills} kills under load, and {extra} more while it was starting")
     yield from check_aftermath(folder, ledger)
+    yield from check_log(folder, ledger)
 
 
 def check_tasks(client: rig.Client, ledger: Ledger) -> Iterator[str]:
@@ -96,17 +109,36 @@ def check_aftermath(folder: Path, ledger: Ledger) -> Iterator[str]:
         with suppress(psutil.Error):
             if str(folder) in " ".join(process.cmdline()):
                 yield f"the process {process.pid} was left behind"
+    if "Traceback" in (console := (folder / "console.txt").read_text(errors="replace")):
+        yield console[console.index("Traceback") :][:3000]
+    done = {
+        "answers": ledger.receipts,
+        "runs": runs,
+        "applies": applied,
+        "mails sent": sent,
+        "replies": ledger.replies,
+    }
+    print(", ".join(f"{len(each):,} {name}" for name, each in done.items()))
+    yield from (f"there were no {name} to check" for name, each in done.items() if not each)
+
+
+def check_log(folder: Path, ledger: Ledger) -> Iterator[str]:
     outcomes: Counter[str] = Counter()
+    keys: Counter[str] = Counter()
     missing = set(ledger.receipts)
     for entry in eventlog.read(folder / "state" / "events"):
         missing.discard(entry.receipt)
         event = json.loads(bytes(entry.event))
         outcomes[event.get("error", {}).get("code") or event.get("status") or event["type"]] += 1
+        keys.update([event["repeat_key"]] if event.get("repeat_key") else [])
+    yield from (f"one request made {count} tasks" for count in keys.values() if count > 1)
     yield from (f"the acknowledged event {receipt} is lost" for receipt in missing)
     yield from ["tasks failed inside the gateway"] * bool(outcomes["internal"])
     for words in (["verify"], ["replay", "--check"]):
-        print(rig.run(rig.command(folder, *words), folder).decode().splitlines()[0])
-    print(f"{len(ledger.receipts):,} answers, {len(runs):,} runs")
+        try:
+            print(rig.run(rig.command(folder, *words), folder).decode().splitlines()[0])
+        except CalledProcessError as failure:
+            yield (failure.stdout + failure.stderr).decode()
     print(f"events: {dict(outcomes.most_common())}")
 
 

@@ -12,6 +12,7 @@ from gateway.actors.runtime import Runtime
 from gateway.adapters.base import Adapter, Report
 from gateway.domain import events as ev
 from gateway.domain.values import TaskFailure
+from gateway.errors import is_disk_full
 from gateway.process.child import Launch, running
 from gateway.process.environment import MARK_VARIABLE
 from gateway.store import outputs
@@ -119,7 +120,8 @@ class Run:
         try:
             yield
         except Exception as error:
-            self._failure = self._failure or error
+            cause = self._journal.fail(error) if is_disk_full(error) else error
+            self._failure = self._failure or cause
             self._ending.cancel()
 
     def _take_stderr(self, chunk: bytes) -> None:

@@ -13,6 +13,7 @@ from gateway.actors.runtime import Runtime
 from gateway.domain import events as ev
 from gateway.domain.states import Task
 from gateway.domain.values import FinalStatus, TaskError, TaskFailure
+from gateway.errors import is_disk_full
 from gateway.process.programs import ProgramError
 from gateway.store import outputs
 from gateway.store.journal import Journal, JournalFailed
@@ -95,6 +96,8 @@ class TaskActor:
         try:
             return self._work.conclude(ending)
         except Exception as error:
+            if is_disk_full(error):
+                raise
             return replace(ending, status="failed", error=self._bug(error).error)
 
     def _ending(self, status: FinalStatus, error: TaskError | None = None) -> ev.TaskFinished:

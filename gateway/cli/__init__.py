@@ -13,7 +13,7 @@ import click
 from eventlog import DamagedLog, LogLocked
 from gateway import NAME, __version__
 from gateway.cli.terminal import say
-from gateway.errors import Fatal
+from gateway.errors import Fatal, is_disk_full
 
 # The summaries are here so that --help needn't import every command; mcp alone costs a second.
 COMMANDS = {
@@ -94,9 +94,6 @@ def _explain(error: BaseException) -> str:
             "Another gateway is running on this state folder. Stop it first: with Ctrl-C, or with "
             f"`{NAME} service uninstall`. A second gateway needs its own --state-dir."
         )
-    if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in (
-        errno.ENOSPC,
-        errno.EFBIG,
-    ):
+    if isinstance(error, sqlite3.Error) or is_disk_full(error):
         return f"Can't write: {error}. If the disk is full, free some space and start again."
     return str(error)

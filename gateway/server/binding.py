@@ -8,6 +8,7 @@ from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 
 from gateway import NAME, __version__
+from gateway.server.bodies import HANDLED
 from gateway.store.journal import JournalFailed
 from gateway.tools.door import Caller, Door
 from gateway.tools.kit import Tool
@@ -45,6 +46,9 @@ def mcp_server(door: Door, instructions: str) -> Server[Any]:
                 name, arguments = str(params.get("name")), params.get("arguments")
                 await door.call(name, arguments, _caller(ctx), "Not a valid tools/call request.")
             raise
+        finally:
+            if ctx.request:
+                ctx.request.scope[HANDLED].set()
 
     server: Server[Any] = Server(
         NAME,

@@ -11,6 +11,8 @@ MAX_BODY_BYTES = 12 << 20  # holds the longest prompt, even as escaped emoji of 
 MAX_STRUCTURE_BYTES = 64 << 10  # outside strings; parsed, `[[],[],...]` grows thirty times
 LARGE_AT_ONCE = 2
 ARRIVAL_S = 30
+LONGEST_CALL_S = 60
+HANDLED = "gateway.handled"  # in a request's scope: an event to set once its message is dealt with
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
@@ -34,28 +36,41 @@ class BoundedBodies:
                 return
             if body is not None:
                 waiting: list[Message] = [{"type": "http.request", "body": body}]
+                statuses: list[int | None] = []
+                handled = trio.Event()
 
                 async def replay() -> Message:
                     return waiting.pop() if waiting else await receive()
 
-                await app(scope, replay, send)
+                async def noting(message: Message) -> None:
+                    statuses.append(message.get("status"))
+                    await send(message)
+
+                await app({**scope, HANDLED: handled}, replay, noting)
+                # The SSE transport says "accepted" at once, while the call still holds the body.
+                if len(body) > MAX_STRUCTURE_BYTES and 202 in statuses:
+                    with trio.move_on_after(LONGEST_CALL_S):
+                        await handled.wait()
 
     async def _take(self, receive: Receive, held: AsyncExitStack) -> bytes | None:
         """None if the client has gone. A large body waits its turn, and keeps it until answered."""
-        body, is_large = bytearray(), False
+        body, is_large, is_waiting = bytearray(), False, False
         with trio.move_on_after(ARRIVAL_S):
             while (message := await receive())["type"] == "http.request":
                 body += message.get("body", b"")
                 if len(body) > MAX_BODY_BYTES:
                     raise _Refused(413, f"The limit for a request is {MAX_BODY_BYTES >> 20} MB.")
                 if len(body) > MAX_STRUCTURE_BYTES and not is_large:
-                    is_large = True
+                    is_large = is_waiting = True
                     await held.enter_async_context(self._large)
+                    is_waiting = False
                 if not message.get("more_body"):
                     if is_large and await trio.to_thread.run_sync(_is_intricate, body):
                         raise _Refused(413, "This request has too many values.")
                     return bytes(body)
             return None
+        if is_waiting:
+            raise _Refused(503, "Other large requests are being served. Retry.")
         raise _Refused(408, f"The request did not arrive within {ARRIVAL_S} s.")
 
 

@@ -17,7 +17,7 @@ from gateway.server.bodies import MAX_BODY_BYTES, BoundedBodies
 from gateway.server.loopback import foreign_header
 
 MAX_EVENT_STREAMS = 64
-_UNREADABLE = {400: "bad_request", 408: "slow_body", 413: "large_body"}
+_UNREADABLE = {400: "bad_request", 408: "slow_body", 413: "large_body", 503: "busy"}
 
 
 class Routes:

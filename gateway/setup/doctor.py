@@ -125,7 +125,7 @@ def _disk(folder: StateFolder) -> Finding:
     total, free = _size(folder.root) + _size(folder.copies), shutil.disk_usage(folder.root).free
     message = f"{total / 1e6:,.1f} MB used ({used}); {free / 1e9:,.1f} GB free."
     if free < LOW_SPACE_BYTES:
-        return Finding("disk", "warning", message, f"Free some space, or run `{NAME} prune`.")
+        return Finding("disk", "warning", message, f"Run `{NAME} prune` while there is still room.")
     return Finding("disk", "ok", message)
 
 

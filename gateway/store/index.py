@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -20,11 +21,13 @@ from gateway.domain.tags import tags_of
 from gateway.domain.values import Step, TaskKind
 
 # Raise this whenever the tables, the states or `evolve` change: the index is then rebuilt.
-VERSION = 5
+VERSION = 6
 
 _SCHEMA = f"""
 BEGIN;
-CREATE TABLE events (seq INTEGER PRIMARY KEY, hash TEXT, segment INT, offset INT, at TEXT);
+CREATE TABLE events (
+    seq INTEGER PRIMARY KEY, hash TEXT, segment INT, offset INT, at TEXT, crc INT
+);
 CREATE INDEX events_by_time ON events (at);
 CREATE TABLE tags (tag TEXT, seq INT, PRIMARY KEY (tag, seq)) WITHOUT ROWID;
 CREATE TABLE tasks (
@@ -65,10 +68,11 @@ _decode_thread = msgspec.json.Decoder(Thread).decode
 
 
 class StaleIndex(Exception):
-    """Another version wrote this index."""
+    """Another version wrote this index, or it is corrupt in a way that SQLite can't see."""
 
 
-UNUSABLE = (StaleIndex, sqlite3.DatabaseError, msgspec.DecodeError)  # what a bad index raises
+# What a bad index raises.
+UNUSABLE = (StaleIndex, sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError)
 
 
 class Index:
@@ -125,10 +129,11 @@ class Index:
             for entry, event in batch:
                 state = self._apply(entry, event)
                 states.append(state)
-                places.append((entry.seq, entry.hash[:16], entry.segment, entry.offset, entry.at))
+                place = (entry.seq, entry.hash[:16], entry.segment, entry.offset)
+                places.append((*place, entry.at, crc32(_encode(place))))
                 request = state.task.request if state.task else None
                 tags += [(tag, entry.seq) for tag in tags_of(event, request)]
-            self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", places)
+            self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", places)
             self._db.executemany("INSERT INTO tags VALUES (?, ?)", sorted(tags))
         return states
 
@@ -188,9 +193,12 @@ class Index:
     # Reading
 
     def position(self) -> Position | None:
-        query = "SELECT seq, hash, segment, offset FROM events ORDER BY seq DESC LIMIT 1"
+        query = "SELECT seq, hash, segment, offset, crc FROM events ORDER BY seq DESC LIMIT 1"
         row = self._db.execute(query).fetchone()
-        return Position(*row) if row else None
+        # This is taken as evidence against the log, so a flipped bit here must not pass for a cut.
+        if row and row[4] != crc32(_encode(row[:4])):
+            raise StaleIndex
+        return Position(*row[:4]) if row else None
 
     def rows(self, query: str, *parameters: object) -> sqlite3.Cursor:
         """For the audit's own queries."""

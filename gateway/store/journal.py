@@ -92,7 +92,7 @@ class Journal:
         try:
             return await trio.to_thread.run_sync(self._store.read, query, limiter=self._reading)
         except _STORAGE_ERRORS as error:
-            raise self._fail(error) from error
+            raise self.fail(error) from error
 
     def recent_task(self, task_id: str) -> Task | None:
         """A task that changed lately, without the hop to a thread that `read` takes."""
@@ -103,7 +103,7 @@ class Journal:
         try:
             return await trio.to_thread.run_sync(write)
         except OSError as error:
-            raise self._fail(error) from error
+            raise self.fail(error) from error
 
     def next_change(self, task_id: str) -> trio.Event:
         """Set when the task next changes. Take it before reading the task, to miss nothing."""
@@ -117,7 +117,7 @@ class Journal:
                 self._store.commit, events, encoded, limiter=self._writing
             )
         except _STORAGE_ERRORS as error:
-            self._fail(error)
+            self.fail(error)
             return
         del self._waiting[: len(batch)]
         for pending, committed in zip(batch, results, strict=True):
@@ -136,7 +136,8 @@ class Journal:
         if (change := self._changes.pop(task.task_id, None)) is not None:
             change.set()
 
-    def _fail(self, error: Exception) -> JournalFailed:
+    def fail(self, error: Exception) -> JournalFailed:
+        """Stop the gateway, since the state folder can't be written."""
         self._failure = self._failure or (
             f"Stopped, because the state folder {self.folder.root} can't be written: {error}. "
             "Nothing was acknowledged that is not on disk. Free some space or mend the disk, "

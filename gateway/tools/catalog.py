@@ -24,7 +24,7 @@ class Projects(Struct):
     projects: list[ProjectEntry]
 
 
-@tool("List projects")
+@tool("List projects", read_only=True)
 async def list_projects(call: Call, args: NoArguments) -> Projects:
     """Start here. Lists the user's local projects, each with the agents that may work in it and
     the checks that it has."""
@@ -53,7 +53,7 @@ class Agents(Struct):
     agents: list[AgentEntry]
 
 
-@tool("List agents")
+@tool("List agents", read_only=True)
 async def list_agents(call: Call, args: NoArguments) -> Agents:
     """Lists the coding agents that create_task can hand work to. `available` is false if the
     agent's program isn't installed. With `isolation: copy` it works in a private copy of the

@@ -22,7 +22,7 @@ class TaskDiff(Arguments):
     cursor: Cursor = None
 
 
-@tool("Show a task's changes")
+@tool("Show a task's changes", read_only=True)
 async def get_task_diff(call: Call, args: TaskDiff) -> Diff:
     """What changed in a finished agent task's folder while it ran, taken from the files and not
     from the agent's word. Outside a copy it includes the user's own edits in that time. To review

@@ -106,7 +106,7 @@ class Awaited(TaskView):
     wait_timed_out: bool
 
 
-@tool("Wait for a task")
+@tool("Wait for a task", read_only=True)
 async def await_task(call: Call, args: AwaitTask) -> Awaited:
     """Waits until a task finishes, and returns it with its result. `wait_timed_out: true` only
     means that it is still going: call this again. Agents often take several minutes."""

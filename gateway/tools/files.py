@@ -42,7 +42,7 @@ class Entries(Struct):
     next_cursor: str | None
 
 
-@tool("List files")
+@tool("List files", read_only=True)
 async def list_files(call: Call, args: ListFiles) -> Entries:
     """Lists a folder of a project, or with `glob` finds files by name at any depth. Ignored files
     and secrets are left out. If `truncated`, pass `next_cursor` back for more."""
@@ -78,7 +78,7 @@ class FileLines(Struct):
     note: str | None = None
 
 
-@tool("Read a file")
+@tool("Read a file", read_only=True)
 async def read_file(call: Call, args: ReadFile) -> FileLines:
     """Reads a text file, or a range of its lines, in any common encoding. A long file is cut at a
     line's end: go on with `start_line`. Secret files are refused, and keys read `[masked]`."""
@@ -131,7 +131,7 @@ class Matches(Struct):
     note: str | None
 
 
-@tool("Search code")
+@tool("Search code", read_only=True)
 async def search_code(call: Call, args: SearchCode) -> Matches:
     """Finds the lines of a project's files that hold `query`, literally and in exact case unless
     you say otherwise. It can't see UTF-16, binary, ignored or blocked files, and finds accents and

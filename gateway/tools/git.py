@@ -48,7 +48,7 @@ class Status(history.Branch, kw_only=True):
     note: str | None
 
 
-@tool("Git status")
+@tool("Git status", read_only=True)
 async def git_status(call: Call, args: InProject) -> Status:
     """The branch, its distance from upstream, and the changed and untracked files. `branch` is
     null on a detached HEAD. `hidden_files` counts changes to secret files, which are not named."""
@@ -103,7 +103,7 @@ class WorkingDiff(Diff):
     ignored: list[str] = []
 
 
-@tool("Git diff")
+@tool("Git diff", read_only=True)
 async def git_diff(call: Call, args: GitDiff) -> WorkingDiff:
     """The working tree, new files included, against the merge base of `base` and HEAD. The default
     shows uncommitted work; `base: main` reviews a whole branch. `files` names up to 100 files from
@@ -153,7 +153,7 @@ class Log(Struct):
     note: str | None
 
 
-@tool("Git log")
+@tool("Git log", read_only=True)
 async def git_log(call: Call, args: GitLog) -> Log:
     """Commits, newest first: all, those of a range, or those that touch a path."""
 
@@ -188,7 +188,7 @@ class Shown(Diff):
     message: str
 
 
-@tool("Git show")
+@tool("Git show", read_only=True)
 async def git_show(call: Call, args: GitShow) -> Shown:
     """One commit: its message, and its diff against its first parent, paged like git_diff."""
 
@@ -221,7 +221,7 @@ class Blame(Struct):
     note: str | None
 
 
-@tool("Git blame")
+@tool("Git blame", read_only=True)
 async def git_blame(call: Call, args: GitBlame) -> Blame:
     """The commit that last changed each line of a file; null for an uncommitted line."""
     check_range(args.start_line, args.end_line)

@@ -38,7 +38,7 @@ Limit = Annotated[int, Meta(ge=1, description=f"At most {MAX_LISTED}.")]
 Part = Literal["steps", "prompt", "result", "stdout", "stderr"]
 
 
-@tool("Get a task")
+@tool("Get a task", read_only=True)
 async def get_task(call: Call, args: OneTask) -> TaskView:
     """A task as it stands now: status, latest step, result, error and usage. To wait for it, use
     await_task rather than calling this again and again."""
@@ -60,7 +60,7 @@ class Tasks(Struct):
     next_cursor: str | None
 
 
-@tool("List tasks")
+@tool("List tasks", read_only=True)
 async def list_tasks(call: Call, args: ListTasks) -> Tasks:
     """Tasks, newest first, with shortened results. Use it to find a task whose id was lost."""
     limit, before = min(args.limit, MAX_LISTED), from_cursor("tasks", args.cursor) or None
@@ -89,7 +89,7 @@ class ThreadWithTasks(ThreadView):
     tasks: list[TaskView]
 
 
-@tool("Get a thread")
+@tool("Get a thread", read_only=True)
 async def get_thread(call: Call, args: OneThread) -> ThreadWithTasks:
     """A thread, with its latest tasks, newest first and with shortened results."""
 
@@ -114,7 +114,7 @@ class Threads(Struct):
     next_cursor: str | None
 
 
-@tool("List threads")
+@tool("List threads", read_only=True)
 async def list_threads(call: Call, args: ListThreads) -> Threads:
     """Threads, newest first. Use it to find earlier work to continue with resume_thread."""
     limit, before = min(args.limit, MAX_LISTED), from_cursor("threads", args.cursor) or None
@@ -143,7 +143,7 @@ class OutputPage(Struct):
     text: str | UnsetType = UNSET
 
 
-@tool("Read a task's output")
+@tool("Read a task's output", read_only=True)
 async def read_task_output(call: Call, args: ReadOutput) -> OutputPage:
     """Pages through one part of a task: `steps` (what the agent said and did, live while it runs),
     the whole `prompt` or `result`, or its `stdout` or `stderr`. Pass `next_cursor` back to go on,

@@ -80,7 +80,7 @@ class Tool(Struct, frozen=True):
 def tool(
     title: str,
     *,
-    read_only: bool = True,
+    read_only: bool,  # then it is served under --read-only, and ChatGPT calls it without asking
     destructive: bool = False,
     idempotent: bool = True,
     open_world: bool = False,

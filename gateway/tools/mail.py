@@ -84,7 +84,7 @@ class Sent(Struct):
 
 
 def tools_of(post: Post) -> list[Tool]:
-    @tool("Check for mail from {name}")
+    @tool("Check for mail from {name}", read_only=True)
     async def status(call: Call, args: InMailbox) -> MailStatus:
         """This conversation's mailbox with the long-running agent {name}. `pending` counts messages
         that it has yet to answer, `unread` the replies that {name}_replies would return, and
@@ -94,7 +94,7 @@ def tools_of(post: Post) -> list[Tool]:
         pending, skipped = await post.pending(chat.mailbox)
         return MailStatus(pending, unread.count, chat.mailbox, unread.skipped + skipped)
 
-    @tool("Read replies from {name}", idempotent=False)
+    @tool("Read replies from {name}", read_only=True, idempotent=False)
     async def replies(call: Call, args: GetReplies) -> Replies:
         """New messages from the agent {name} to this conversation, oldest first. Each is returned
         only once, so pass them on to the user. Call again while `remaining` is above 0."""

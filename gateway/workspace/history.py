@@ -161,5 +161,5 @@ def blame(
 
 def _date(seconds: str) -> str:
     # A commit can claim any time at all.
-    bounded = min(int(seconds) if seconds.isdigit() else 0, 32_000_000_000)
+    bounded = min(int(seconds) if seconds.isdecimal() else 0, 32_000_000_000)
     return datetime.fromtimestamp(bounded, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

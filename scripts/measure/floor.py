@@ -26,6 +26,7 @@ async def main() -> None:
     server: Server[Any] = Server(
         "floor", on_call_tool=call_tool, get_tool_input_schema=lambda _: None
     )
+    server.middleware.clear()  # the SDK's tracing, which the gateway drops too
     manager, listener = StreamableHTTPSessionManager(server, stateless=True), bind(0)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
     async with manager.run():

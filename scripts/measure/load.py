@@ -58,6 +58,8 @@ class Visitor:
                 except RuntimeError as refusal:
                     if json.loads(str(refusal))["error"]["code"] not in ("limit", "conflict"):
                         self._ledger.surprises.append(str(refusal))
+                except (LookupError, TypeError) as error:
+                    self._ledger.surprises.append(f"a malformed answer: {error!r}")
 
     def _call(self, tool: str, **arguments: Any) -> rig.Json:
         answer = self._client.call(tool, **arguments)

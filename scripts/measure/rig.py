@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 TOKEN = "measuring-token"
 REVISION = "2026-07-28"
 ECHO = [sys.executable, "-S", "-c", "import sys; print(sys.stdin.read())"]
+SERVE = ["-m", "gateway", "serve", "--config", "projects.yaml", "--state-dir", "state"]
+SERVE += ["--port", "0", "--token", TOKEN]
 
 Json = dict[str, Any]
 
@@ -75,18 +77,17 @@ class Client:
         self._http.close()
 
 
+def spawn(arguments: Sequence[str], folder: Path) -> subprocess.Popen[bytes]:
+    with (folder / "console.txt").open("ab") as console:
+        argv, env = [sys.executable, *arguments], environment(folder)
+        return subprocess.Popen(argv, env=env, cwd=folder, stdout=subprocess.PIPE, stderr=console)
+
+
 class Server:
     """A process that prints its URL first."""
 
     def __init__(self, arguments: Sequence[str], folder: Path) -> None:
-        with (folder / "console.txt").open("ab") as console:
-            self.process = subprocess.Popen(
-                [sys.executable, *arguments],
-                env=environment(folder),
-                cwd=folder,
-                stdout=subprocess.PIPE,
-                stderr=console,
-            )
+        self.process = spawn(arguments, folder)
         assert self.process.stdout
         with self.process.stdout:
             match = re.search(rb"127\.0\.0\.1:(\d+)", self.process.stdout.readline())
@@ -116,8 +117,7 @@ def gateway(folder: Path, projects: dict[str, Path] | None = None, **settings: A
         "agents": {"echo": {"adapter": "text", "command": ECHO}},
     }
     (folder / "projects.yaml").write_text(yaml.safe_dump(config | settings))
-    options = ["--config", "projects.yaml", "--state-dir", "state", "--port", "0", "--token", TOKEN]
-    return Server(["-m", "gateway", "serve", *options], folder)
+    return Server(SERVE, folder)
 
 
 def command(folder: Path, *arguments: str) -> list[str]:

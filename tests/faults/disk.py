@@ -27,7 +27,7 @@ class FaultyDisk:
 
     def write(self, descriptor, data):
         self._count("write", lambda: os.write(descriptor, data[: len(data) // 2]))
-        return os.write(descriptor, data)
+        return os.write(descriptor, data[:1000])  # a write may be short without failing
 
     def replace(self, source, target):
         self._count("rename", lambda: os.replace(source, target))
@@ -52,6 +52,16 @@ class FaultyDisk:
             else:
                 path.write_bytes(data[: chance.randint(min(safe, len(data)), len(data))])
         return garbled
+
+    def unsynced(self, folder):
+        """What below a folder a power cut could lose or change."""
+
+        def is_safe(path):
+            status = path.stat()
+            is_whole = path.is_dir() or self._synced_size.get(status.st_ino) == status.st_size
+            return is_whole and status.st_ino in self._named
+
+        return [path for path in folder.rglob("*") if path.suffix != ".lock" and not is_safe(path)]
 
     def _sync(self, descriptor):
         status = os.fstat(descriptor)

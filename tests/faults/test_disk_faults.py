@@ -3,6 +3,8 @@
 import json
 import random
 import sys
+from collections import Counter
+from hashlib import sha256
 
 import msgspec
 import pytest
@@ -10,6 +12,7 @@ import trio
 from click.testing import CliRunner
 
 import eventlog
+from eventlog.lines import seal
 from gateway.audit.replay import check_index, replay
 from gateway.audit.verify import verify
 from gateway.cli import cli
@@ -48,7 +51,7 @@ async def scenario(site, told):
 async def assert_sound(site, told, processes, repaired=False):
     folder = StateFolder(site.state)
     async with open_local(site) as local:
-        for task in (await local.call("list_tasks"))["tasks"]:
+        for task in reversed((await local.call("list_tasks"))["tasks"]):  # in the order they run
             if task["prompt"].startswith("hold"):
                 await local.call("cancel_task", task_id=task["task_id"])
             assert (await local.finish(task))["wait_timed_out"] is False
@@ -65,7 +68,10 @@ async def assert_sound(site, told, processes, repaired=False):
     receipts = [] if repaired else [(int(r.split(":")[0]), r.split(":")[1]) for r, _ in told]
     report = verify(folder, receipts)
     assert (report.problems, report.absent_blobs) == ([], 0)
-    assert len(site.events("tool_called")) > len(told)
+    # A repair voids the receipts, so also look for the results themselves.
+    recorded = Counter(event["result_sha256"] for event in site.events("tool_called"))
+    results = (msgspec.json.encode(answer) for _, answer in told if answer)
+    assert Counter(sha256(result).hexdigest() for result in results) <= recorded
     assert set(processes.starts.values()) <= {1}
     assert json.loads(msgspec.json.encode(replay(folder, None).tasks)) == live
     assert check_index(folder).ok
@@ -130,3 +136,21 @@ async def test_a_log_cut_at_any_byte_of_its_last_events(site, tmp_path, processe
             last.write_bytes(data[:size])
             folder.index.unlink()
             await assert_sound(site, [], processes)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows can't sync a folder")
+def test_all_that_a_reopened_log_shows_survives_a_power_cut(tmp_path, monkeypatch):
+    """Also what an earlier writer left unsynced, and the new folders and files on the way."""
+    disk, folder = FaultyDisk(), tmp_path / "new" / "state"
+    monkeypatch.setattr(eventlog.disk, "os", disk)
+    with eventlog.Writer(folder / "events") as log:
+        log.append(["first"])
+    with eventlog.segments(folder / "events")[0].open("ab") as file:
+        file.write(seal(2, "now", b'"unsynced"', log.head.hash).line + b"torn")
+    with eventlog.Writer(folder / "events") as log:
+        assert disk.unsynced(tmp_path) == []
+        log.mend(folder / "aside")
+    assert disk.unsynced(tmp_path) == []
+    eventlog.write_new(folder / "aside" / sha256(b"blob").hexdigest(), b"blob")
+    eventlog.BlobStore(folder / "aside").put(b"blob")
+    assert disk.unsynced(tmp_path) == []

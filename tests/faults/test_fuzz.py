@@ -1,7 +1,7 @@
 """The parsers that this project wrote, on damaged versions of real input."""
 
 import io
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +21,7 @@ from gateway.mail import message
 from gateway.masking import Masker
 from gateway.settings import Agent
 from gateway.text import decode
-from gateway.workspace import patches, paths, search
+from gateway.workspace import git, history, patches, paths, search
 from tests.support.site import DATA, ROOT
 
 many = settings(max_examples=300)
@@ -142,6 +142,54 @@ def test_grep_records_parse_wherever_a_long_line_is_split(records, limit):
     output = SimpleNamespace(lines=lambda: iter(lambda: stream.readline(limit), b""))
     hits = [(hit.path.encode(errors="surrogateescape"), hit.line) for hit in search._parse(output)]
     assert hits == [(name, n) for name, n, _ in records]
+
+
+def answering(data):
+    """A repository whose git prints this."""
+    running = SimpleNamespace(stdout=io.BytesIO(data), finish=lambda: (0, ""), timed_out=False)
+    output = git.Output(running, (0,))
+    fake = SimpleNamespace(stream=lambda *_: nullcontext(output), run=lambda *_, stdin: data)
+    return SimpleNamespace(git=fake, prefix="")
+
+
+STATUS_LINES = [
+    b"? ",
+    b"1 .M N... 1 2 3 a b ",
+    b"2 R. N... 1 2 3 a b R9 ",
+    b"u UU N... 1 2 3 4 a b c ",
+]
+
+
+@many
+@given(st.lists(st.tuples(st.sampled_from(STATUS_LINES), NAMES, NAMES), max_size=5))
+def test_no_name_can_pass_for_another_status_record(records):
+    data = b"".join(
+        k + name + b"\0" + (old + b"\0") * k.startswith(b"2") for k, name, old in records
+    )
+    policy, branch = SimpleNamespace(blocks=lambda _: False), history.Branch()
+    files = list(history.status(answering(data), policy, branch))
+    names = [name.decode(errors="surrogateescape").rstrip("/") or "." for _, name, _ in records]
+    assert ([file.path for file in files], branch) == (
+        list(map(paths.shown, names)),
+        history.Branch(),
+    )
+
+
+@many
+@given(st.lists(st.tuples(NAMES, NAMES | st.just(b"9" * 30), NAMES), max_size=4))
+def test_any_author_time_and_message_give_a_log_and_a_blame(commits):
+    data = b"".join(
+        b"%s\0%s\0%s\0%s\0%s\0" % (b"a" * 40, who, at, text, text) for who, at, text in commits
+    )
+    log = history.log(answering(data), None, "", 9, Masker())
+    report = b"".join(
+        b"%040x 1 %d 1\nauthor %s\nauthor-time %s\nsummary %s\n"
+        % (n, n, *(f.replace(b"\n", b"") for f in fields))
+        for n, fields in enumerate(commits, 1)
+    )
+    blame = history.blame(answering(report), "a", b"", 1, ["text"] * len(commits))
+    assert len(log) == len(blame) == len(commits)
+    assert msgspec.json.encode([log, blame])
 
 
 @many

@@ -115,6 +115,47 @@ def test_a_body_that_never_arrives_is_given_up(serve):
         assert connection.recv(12) == b"HTTP/1.1 408"
 
 
+def test_a_client_that_never_finishes_its_headers_is_hung_up_on(serve):
+    code = "from gateway.server import loopback; loopback.IDLE_S = 0.1; import gateway.__main__"
+    gateway = serve(command=[sys.executable, "-c", code])
+    with socket.create_connection(("127.0.0.1", gateway.port), timeout=25) as connection:
+        connection.sendall(b"POST /mcp HT")
+        assert connection.recv(1) == b""
+
+
+@pytest.mark.parametrize("transport", ["mcp", "sse"])
+def test_a_large_body_keeps_its_turn_until_its_call_has_ended(site, serve, transport):
+    code = "from gateway.server import bodies; bodies.ARRIVAL_S = 2; import gateway.__main__"
+    gateway = serve(command=[sys.executable, "-c", code])
+    task = gateway.create("wait never")
+    arguments = json.dumps({"task_id": task["task_id"], "timeout_ms": 60_000}).encode()
+    body = tool_call("await_task", arguments + b',"_meta":{"x":"%s"}' % (b"x" * 100_000))
+    with ExitStack() as stack:
+        path = "/mcp"
+        if transport == "sse":
+            lines = stack.enter_context(gateway.http.stream("GET", "/sse")).iter_lines()
+            path = next(line for line in lines if line.startswith("data:")).split()[1]
+            hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
+            hello["clientInfo"] = {"name": "test", "version": "1"}
+            for message in (
+                {"id": 0, "method": "initialize", "params": hello},
+                {"method": "notifications/initialized"},
+            ):
+                gateway.http.post(path, json={"jsonrpc": "2.0", **message})
+
+        def post(number):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port)))
+            connection.sendall(
+                raw_request(f"POST {path}", body.replace(b'"id":1', b'"id":%d' % number))
+            )
+            return int(connection.recv(12)[-3:])
+
+        assert [post(number) // 100 for number in (1, 2, 3)] == [2, 2, 5]
+        gateway.call("cancel_task", task_id=task["task_id"])
+        eventually(lambda: [e["tool"] for e in site.events("tool_called")].count("await_task") == 2)
+        assert post(4) // 100 == 2
+
+
 def test_a_flood_of_bad_tokens_is_recorded_in_summary(site, serve):
     gateway = serve()
     for number in range(1000):
@@ -140,3 +181,14 @@ def test_a_full_disk_stops_the_gateway_before_an_unrecorded_result_leaves(site, 
     assert "Traceback" not in gateway.output()
     assert serve().call("list_agents")["agents"]
     assert site.run("verify", "--receipt", *receipts).returncode == 0
+
+
+@linux_only
+def test_a_disk_that_a_tasks_output_fills_stops_the_gateway_too(site, serve):
+    gateway = serve(command=limited("RLIMIT_FSIZE", 2 << 20))
+    task = gateway.create("wait go\nmegabytes 3")
+    (site.project / "go").touch()
+    assert gateway.process.wait(60) == 1
+    assert "Free some space" in gateway.output()
+    assert "Traceback" not in gateway.output()
+    assert serve().finish(task)["status"] == "interrupted"

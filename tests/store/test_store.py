@@ -60,6 +60,15 @@ def test_a_corrupt_index_is_rebuilt(folder, start):
     assert status(folder) == "running"
 
 
+@pytest.mark.parametrize("victim", ["schema", "position"])
+def test_one_bad_byte_in_the_index_is_not_held_against_the_log(site, folder, victim):
+    found = {"schema": b"TABLE steps", "position": site.lines()[-1]["hash"][:16].encode()}[victim]
+    bad = b"\xff" if victim == "schema" else b"g"
+    folder.index.write_bytes(folder.index.read_bytes().replace(found, bad + found[1:]))
+    assert site.run("verify").returncode == 0
+    assert status(folder) == "running"
+
+
 def test_another_versions_index_is_rebuilt(folder):
     with closing(sqlite3.connect(folder.index)) as database:
         database.executescript("DELETE FROM tasks; PRAGMA user_version = 999")
