@@ -19,7 +19,7 @@ _BY_PROGRAM: dict[str, Shell] = {
 
 
 def detect() -> Shell:
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):
         for parent in psutil.Process().parents():
             if shell := _BY_PROGRAM.get(parent.name().lower().removesuffix(".exe")):
                 return shell
