@@ -4,9 +4,9 @@ import errno
 import io
 import os
 import sqlite3
-import stat
 import sys
 from importlib import import_module
+from stat import S_ISFIFO
 
 import click
 
@@ -49,16 +49,6 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
-    def invoke(self, ctx: click.Context) -> object:
-        try:
-            return super().invoke(ctx)
-        except OSError as error:
-            # Windows calls a write to a closed pipe invalid. Click exits quietly on EPIPE only.
-            is_invalid_write = error.errno == errno.EINVAL and error.filename is None
-            if sys.platform == "win32" and is_invalid_write and _prints_to_a_pipe():
-                raise BrokenPipeError(errno.EPIPE, "Broken pipe") from error
-            raise
-
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name=NAME)
@@ -76,14 +66,23 @@ def main() -> None:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        for line in _explain(error).split("\n"):
-            say(line)
+        if _reader_has_left(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit fails aloud
+        else:
+            for line in _explain(error).split("\n"):
+                say(line)
         code = error.exit_code if isinstance(error, Fatal) else 1
     sys.exit(code)
 
 
-def _prints_to_a_pipe() -> bool:
-    return isinstance(sys.stdout, io.TextIOWrapper) and stat.S_ISFIFO(os.fstat(1).st_mode)
+def _reader_has_left(error: BaseException) -> bool:
+    """Windows calls a write to a closed pipe invalid, where click expects EPIPE."""
+    is_invalid = isinstance(error, OSError) and (error.errno, error.filename) == (
+        errno.EINVAL,
+        None,
+    )
+    is_stream = isinstance(sys.stdout, io.TextIOWrapper)
+    return sys.platform == "win32" and is_invalid and is_stream and S_ISFIFO(os.fstat(1).st_mode)
 
 
 def _explain(error: BaseException) -> str:
