@@ -108,6 +108,7 @@ def test_the_state_folder_is_closed_to_others(site):
     assert is_private(site.state)
 
 
+@pytest.mark.skipif(WINE, reason="Wine's files inherit no ACL")
 def test_the_token_inherits_the_folders_privacy(site):
     folder = StateFolder(site.state)
     folder.create()

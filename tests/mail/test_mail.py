@@ -12,9 +12,10 @@ from mcp.client.streamable_http import streamable_http_client
 
 from gateway.domain.events import RepliesHandedOver
 from gateway.mail import folders
+from gateway.tools import door
 from tests.support.local import open_local, together
 from tests.support.repo import contents, link_folder, needs_folder_links, needs_links, write
-from tests.support.site import DATA, TOKEN
+from tests.support.site import DATA, TOKEN, WINE
 
 CHAT = "demo-session-1"
 MAILBOX = "cgpt-33de0f4656daa675"
@@ -96,7 +97,8 @@ async def test_each_conversation_has_its_own_mailbox(messages, local):
     )
 
 
-async def test_fifty_concurrent_calls_hand_over_each_reply_once(outbox, local):
+async def test_fifty_concurrent_calls_hand_over_each_reply_once(outbox, local, monkeypatch):
+    monkeypatch.setattr(door, "CHATGPT_CALL_LIMIT_S", 600)  # the last call waits for all others
     write(outbox, {f"{n:03}.md": letter(n) for n in range(200)})
     results = await together(*(local.call("bob_replies", CHAT) for _ in range(50)))
     assert sorted(int(r["body"]) for result in results for r in result["replies"]) == list(
@@ -107,7 +109,8 @@ async def test_fifty_concurrent_calls_hand_over_each_reply_once(outbox, local):
 async def test_status_opens_none_of_ten_thousand_replies_already_handed_over(
     outbox, local, monkeypatch
 ):
-    names = tuple(f"{n:05}.md" for n in range(10_000))
+    count = 500 if WINE else 10_000  # Wine reads a whole folder for each file that it makes there
+    names = tuple(f"{n:05}.md" for n in range(count))
     write(outbox, dict.fromkeys((*names, "new.md"), letter()))
     await local.journal.commit(RepliesHandedOver("bob", MAILBOX, names))
     opened, real_open = [], os.open

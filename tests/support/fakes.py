@@ -40,6 +40,8 @@ if "start" in words:
     argv = shlex.split(unit.partition("ExecStart=:")[2].partition("\\n")[0].replace("%%", "%"))
 if argv:
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    if os.name == "nt":
+        quiet = {"creationflags": subprocess.DETACHED_PROCESS}  # no streams at all, as for a task
     env = os.environ | {"PYTHONPATH": ROOT}
     pid.write_text(str(subprocess.Popen(argv, env=env, start_new_session=True, **quiet).pid))
 """

@@ -45,6 +45,7 @@ class Site:
             "COMSPEC",
             "TEMP",
             "TMP",
+            "USERNAME",
             "PYTHONDONTWRITEBYTECODE",
         )
         self.env = {name: os.environ[name] for name in kept if name in os.environ} | {

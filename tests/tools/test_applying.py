@@ -11,8 +11,16 @@ from gateway.workspace import applying, merging, snapshots
 from gateway.workspace.copies import remove
 from tests.support.changes import LINES, apply, diff_of, edit, texts
 from tests.support.local import open_local, together
-from tests.support.repo import Repo, contents, needs_git, needs_links, write
-from tests.support.site import WINDOWS, eventually
+from tests.support.repo import (
+    Repo,
+    contents,
+    link_folder,
+    needs_folder_links,
+    needs_git,
+    needs_links,
+    write,
+)
+from tests.support.site import eventually
 
 pytestmark = [needs_git, pytest.mark.usefixtures("writer")]
 
@@ -121,7 +129,7 @@ async def test_secrets_settings_and_outward_links_are_withheld(site, repo, local
     assert os.access(site.project / "run.sh", os.X_OK)
 
 
-@needs_links
+@needs_folder_links
 @pytest.mark.parametrize(
     "prompt",
     ["write out/a x", "write local.log x", "python import shutil; shutil.rmtree('d')\nwrite d x"],
@@ -129,14 +137,13 @@ async def test_secrets_settings_and_outward_links_are_withheld(site, repo, local
 async def test_what_was_left_out_of_the_copy_is_never_overwritten(site, repo, local, prompt):
     repo.commit({"d/a": "a", ".gitignore": "*.log\n"})
     repo.write({"local.log": "mine", "d/.env": "mine"})
-    (site.project / "out").symlink_to(site.home)
+    link_folder(site.project / "out", site.home)
     task = await local.do(f"write .gitignore\n{prompt}", "writer")
     before = contents(site.project)
     assert (await apply(local, task))["error"]["code"] == "conflict"
     assert (contents(site.project), contents(site.home)) == (before, {})
 
 
-@pytest.mark.skipif(WINDOWS, reason="the planted program is a shell command")
 async def test_an_agent_may_commit_in_its_copy_and_its_git_is_never_trusted(site, repo, local):
     repo.commit({"a.txt": "a\n"})
     task = await local.do("write a.txt b\nwrite nested/n.txt n", "writer")
@@ -144,7 +151,7 @@ async def test_an_agent_may_commit_in_its_copy_and_its_git_is_never_trusted(site
         own = Repo(folder)
         own.commit({".gitattributes": "* filter=trap\n"})
         for key in ("core.fsmonitor", "filter.trap.clean"):
-            own.git("config", key, f"touch {site.root / 'sprung'}; cat")
+            own.git("config", key, f"touch '{site.root.as_posix()}/sprung'; cat")
     for tool, arguments in (("list_files", {"depth": 3}), ("search_code", {"query": "n"})):
         assert "nested/n.txt" in str(
             await local.look(tool, thread_id=task["thread_id"], **arguments)

@@ -1,7 +1,8 @@
+import shutil
+
 import pytest
 
 from tests.support.repo import Repo, contents, needs_git, write
-from tests.support.site import WINDOWS
 
 pytestmark = needs_git
 
@@ -124,13 +125,12 @@ async def test_a_plain_folder_says_why_and_can_become_a_repository(site, local):
     assert (await local.look("git_status"))["branch"] == "main"
 
 
-@pytest.mark.skipif(WINDOWS, reason="the planted program is a shell script")
 @pytest.mark.parametrize("included", [False, True])
 async def test_git_runs_nothing_that_the_repository_names_and_changes_nothing(
     site, repo, local, included
 ):
     trap = site.root / "trap"
-    trap.write_text(f"#!/bin/sh\ntouch {site.root}/sprung\ncat\n")
+    trap.write_text(f"#!/bin/sh\ntouch '{site.root.as_posix()}/sprung'\ncat\n", newline="\n")
     trap.chmod(0o755)
     inner = Repo(site.project / "module")
     for each in (inner, repo):
@@ -147,12 +147,15 @@ async def test_git_runs_nothing_that_the_repository_names_and_changes_nothing(
     ]
     for key in (*keys, "filter.a=b.c.clean", "filter.a=b.c.process", "gpg.program"):
         repo.git(
-            "config", *(["--file", str(site.root / "extra")] if included else []), key, str(trap)
+            "config",
+            *(["--file", str(site.root / "extra")] if included else []),
+            key,
+            trap.as_posix(),
         )
-    inner.git("config", "filter.inner.clean", str(trap))
+    inner.git("config", "filter.inner.clean", trap.as_posix())
     inner.write({".gitattributes": "* filter=inner\n", "a.txt": "b\n"})
     (site.project / ".git/hooks").mkdir(exist_ok=True)
-    (site.project / ".git/hooks/post-index-change").symlink_to(trap)
+    shutil.copy(trap, site.project / ".git/hooks/post-index-change")
     repo.write({"a.txt": "b\n", "same": "s\n", "new": "n\n"})
     before = contents(site.project, times=True)
     for tool, arguments in (
