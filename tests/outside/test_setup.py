@@ -104,10 +104,6 @@ def test_the_powershell_scripts_install_and_uninstall(site):
     finally:
         script("uninstall")
     assert folder.running_gateway() is None
-    assert [call[0] for call in calls() if call[0] != "/Query"] == [
-        "/Create",
-        "/Run",
-        "/End",
-        "/Delete",
-    ]
+    verbs = " ".join(call[0] for call in calls() if call[0] != "/Query")
+    assert verbs == "/Create /Change /Run /Change /End /Delete"
     assert all(path.read_bytes().isascii() for path in (ROOT / "scripts").glob("*.ps1"))
