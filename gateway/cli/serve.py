@@ -1,5 +1,6 @@
 """`serve`: run the gateway."""
 
+import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,6 +66,7 @@ def command(
                 say(f"Warning: {finding.check}: {finding.message} {finding.fix}", "yellow")
 
         def ready(address: Address) -> None:
+            gc.freeze()  # or each full collection walks all that start-up made, and stalls every call
             show(f"{NAME} {__version__} is serving {address.url}")
             for line in _overview(loaded, address):
                 say(line)

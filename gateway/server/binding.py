@@ -56,7 +56,7 @@ def mcp_server(door: Door, instructions: str) -> Server[Any]:
         instructions=instructions,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
-        get_tool_input_schema=lambda name: listing[name].input_schema if name in listing else None,
+        get_tool_input_schema=lambda _: None,  # only for arguments sent as headers; none are
     )
     server.middleware[:] = [record_malformed]  # in place of the SDK's tracing
     return server

@@ -139,7 +139,7 @@ class Index:
 
     def project_all(self, events: Iterator[tuple[Entry, ev.Event]]) -> None:
         """Apply any number of events, in flat memory."""
-        while self.project(islice(events, 5000)):
+        while self.project(islice(events, 20_000)):
             pass
 
     def _apply(self, entry: Entry, event: ev.Event) -> State:

@@ -39,6 +39,7 @@ class Store:
         self._progress = progress
         self._index_lock = threading.Lock()
         self._index: Index | None = None
+        self._rebuilt_to: Position | None = None
         folder.create()
         if folder.repaired.exists() and not folder.events.exists():
             raise Fatal(f"A repair was interrupted. Run `{NAME} repair` again to finish it.")
@@ -66,8 +67,7 @@ class Store:
         entries = self._writer.append(encoded or events)
 
         def project(index: Index) -> list[State]:
-            position = index.position()
-            if entries and position and position.seq >= entries[0].seq:
+            if entries and self._rebuilt_to and self._rebuilt_to.seq >= entries[0].seq:
                 return [index.state_of(event) for event in events]  # a rebuild got there first
             return index.project(zip(entries, events, strict=True))
 
@@ -87,6 +87,7 @@ class Store:
             Index.delete(self.folder.index)
             self._index = Index.open(self.folder.index)
             catch_up(self._index, self.folder, self._progress)
+            self._rebuilt_to = self._index.position()
             return query(self._index)
 
     def close(self) -> None:

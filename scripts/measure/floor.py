@@ -1,5 +1,6 @@
 """The floor: a tool that does nothing, on the same SDK and the same HTTP server as the gateway."""
 
+import gc
 import json
 from typing import Any
 
@@ -29,6 +30,7 @@ async def main() -> None:
     server.middleware.clear()  # the SDK's tracing, which the gateway drops too
     manager, listener = StreamableHTTPSessionManager(server, stateless=True), bind(0)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
+    gc.freeze()  # as the gateway does
     async with manager.run():
         await HttpServer(manager.handle_request, listener).run()
 
