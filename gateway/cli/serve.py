@@ -66,7 +66,7 @@ def command(
                 say(f"Warning: {finding.check}: {finding.message} {finding.fix}", "yellow")
 
         def ready(address: Address) -> None:
-            gc.freeze()  # or each full collection walks all that start-up made, and stalls every call
+            gc.freeze()  # or full collections walk all that start-up made, and stall calls
             show(f"{NAME} {__version__} is serving {address.url}")
             for line in _overview(loaded, address):
                 say(line)
