@@ -1,6 +1,5 @@
 """`serve`: run the gateway."""
 
-import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from gateway.cli.console import Console, print_to_file
 from gateway.cli.options import Places, given_token, port_option, with_places
 from gateway.cli.terminal import progress_bar, say, show
 from gateway.errors import listed
-from gateway.server import app, loopback
+from gateway.server import app, collector, loopback
 from gateway.setup.findings import in_settings
 from gateway.store.folder import Address
 from gateway.store.store import Store
@@ -66,7 +65,7 @@ def command(
                 say(f"Warning: {finding.check}: {finding.message} {finding.fix}", "yellow")
 
         def ready(address: Address) -> None:
-            gc.freeze()  # or full collections walk all that start-up made, and stall calls
+            collector.settle()
             show(f"{NAME} {__version__} is serving {address.url}")
             for line in _overview(loaded, address):
                 say(line)

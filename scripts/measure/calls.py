@@ -125,10 +125,10 @@ def throughput(folder: Path) -> Iterator[Figure]:
         task_id = server.client.do("hello")["task_id"]
         rounds = [
             [
-                _calls_a_second(port, lambda c: c.call("get_task", task_id=task_id), 3200)
+                _calls_a_second(port, lambda c: c.call("get_task", task_id=task_id), 1600)
                 for port in (server.port, empty.port)
             ]
-            for _ in range(5)
+            for _ in range(15)
         ]
     ours, theirs = map(median, zip(*rounds, strict=True))
     yield Figure(

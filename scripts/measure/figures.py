@@ -27,7 +27,8 @@ class Figure(NamedTuple):
         if self.at_least is not None:
             target = f"≥ {self.at_least:g}" + (" **missed**" if self.ratio < self.at_least else "")
         value, base = (
-            f"{n:,.{0 if n >= 100 else 2}f} {self.unit}" for n in (self.value, self.base)
+            f"{n:,.{0 if n >= 100 or n % 1 == 0 else 2}f} {self.unit}".rstrip()
+            for n in (self.value, self.base)
         )
         return (
             f"| {self.measure} | {value} | {self.against}: {base} | {self.ratio:.2f} | {target} |"

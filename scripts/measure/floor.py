@@ -1,6 +1,5 @@
 """The floor: a tool that does nothing, on the same SDK and the same HTTP server as the gateway."""
 
-import gc
 import json
 from typing import Any
 
@@ -9,6 +8,7 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
+from gateway.server import collector
 from gateway.server.loopback import HttpServer, bind
 from measure.rig import fifty_kb_of_code
 
@@ -30,7 +30,7 @@ async def main() -> None:
     server.middleware.clear()  # the SDK's tracing, which the gateway drops too
     manager, listener = StreamableHTTPSessionManager(server, stateless=True), bind(0)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
-    gc.freeze()  # as the gateway does
+    collector.settle()
     async with manager.run():
         await HttpServer(manager.handle_request, listener).run()
 
