@@ -61,7 +61,7 @@ def extremes(folder: Path) -> Iterator[Figure]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"needle {number}\n" * 20)
     deep.mkdir()
-    for version in ("old", "new"):
+    for version in ("old", "newer"):  # at the same size, git would have to read each file
         for number in range(500):
             (deep / f"f{number:03}").write_text(
                 "".join(f"{version} {n:045}\n" for n in range(2000))
