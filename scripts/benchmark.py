@@ -3,6 +3,7 @@
     python scripts/run.py benchmark [GROUP ...]
 
 It works in a temporary folder, stays on loopback, and prints the table of docs/figures.md.
+The group `history` needs Linux.
 """
 
 import argparse

@@ -12,6 +12,7 @@ Needs only Python 3.11 or later.
 
 import hashlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
-PYTHON = str(BIN / "python")
+PYTHON = str(BIN / ("python.exe" if os.name == "nt" else "python"))
 
 CHECKS = {
     "test": [[PYTHON, "-m", "pytest", "-n", "auto"]],
@@ -38,6 +39,11 @@ CHECKS = {
 }
 
 
+def has_pip() -> bool:
+    probe = [PYTHON, "-m", "pip", "--version"]
+    return bool(shutil.which(PYTHON)) and not subprocess.run(probe, capture_output=True).returncode
+
+
 def install(extra: str) -> None:
     """Again only when pyproject.toml has changed, or the checkout has moved."""
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
@@ -45,10 +51,10 @@ def install(extra: str) -> None:
     if any(stamp.exists() and stamp.read_text() == wanted for stamp in stamps):
         return
     print(f"Installing into {VENV} ...", file=sys.stderr)
-    for step in (
-        [sys.executable, "-m", "venv", str(VENV)],
-        [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".{extra}"],
-    ):
+    steps = [[PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".{extra}"]]
+    if not has_pip():  # on Windows, making it again would fail while a gateway runs from it
+        steps.insert(0, [sys.executable, "-m", "venv", str(VENV)])
+    for step in steps:
         if subprocess.call(step, cwd=ROOT, stdout=sys.stderr):
             sys.exit("The installation failed; the messages above say why.")
     stamps[0].write_text(wanted)

@@ -3,6 +3,7 @@
 import re
 from contextlib import AsyncExitStack
 
+import msgspec
 import trio
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -19,6 +20,11 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 class _Refused(Exception):
     """With the HTTP status and the message."""
+
+
+class _Request(msgspec.Struct):
+    id: int | str
+    method: str
 
 
 class BoundedBodies:
@@ -48,7 +54,8 @@ class BoundedBodies:
 
                 await app({**scope, HANDLED: handled}, replay, noting)
                 # The SSE transport says "accepted" at once, while the call still holds the body.
-                if len(body) > MAX_STRUCTURE_BYTES and 202 in statuses:
+                is_held = len(body) > MAX_STRUCTURE_BYTES and 202 in statuses
+                if is_held and await trio.to_thread.run_sync(_is_request, body):
                     with trio.move_on_after(LONGEST_CALL_S):
                         await handled.wait()
 
@@ -72,6 +79,15 @@ class BoundedBodies:
         if is_waiting:
             raise _Refused(503, "Other large requests are being served. Retry.")
         raise _Refused(408, f"The request did not arrive within {ARRIVAL_S} s.")
+
+
+def _is_request(body: bytes) -> bool:
+    """Not a response or a notification, which no handler need ever see."""
+    try:
+        msgspec.json.decode(body, type=_Request)
+    except msgspec.DecodeError as error:
+        return not isinstance(error, msgspec.ValidationError)  # the SDK takes NaN, for one
+    return True
 
 
 def _is_intricate(body: bytearray) -> bool:

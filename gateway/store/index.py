@@ -68,7 +68,7 @@ _decode_thread = msgspec.json.Decoder(Thread).decode
 
 
 class StaleIndex(Exception):
-    """Another version wrote this index, or it is corrupt in a way that SQLite can't see."""
+    """Another version wrote this index."""
 
 
 # What a bad index raises.
@@ -197,7 +197,7 @@ class Index:
         row = self._db.execute(query).fetchone()
         # This is taken as evidence against the log, so a flipped bit here must not pass for a cut.
         if row and row[4] != crc32(_encode(row[:4])):
-            raise StaleIndex
+            raise sqlite3.DatabaseError("its position does not match its checksum")
         return Position(*row[:4]) if row else None
 
     def rows(self, query: str, *parameters: object) -> sqlite3.Cursor:

@@ -68,7 +68,8 @@ class Store:
 
         def project(index: Index) -> list[State]:
             if entries and self._rebuilt_to and self._rebuilt_to.seq >= entries[0].seq:
-                return [index.state_of(event) for event in events]  # a rebuild got there first
+                catch_up(index, self.folder)  # a rebuild got there first, maybe to a part only
+                return [index.state_of(event) for event in events]
             return index.project(zip(entries, events, strict=True))
 
         states = self.read(project)

@@ -134,11 +134,12 @@ def _serving(empty: Path, large: Path) -> Iterator[Figure]:
 
     ms = interleaved(7, empty=partial(start, empty), large=partial(start, large))
     yield Figure("Start-up, a million events", ms["large"], ms["empty"], "ms", "an empty log", 1.2)
+    # The same twenty tasks in both, for answers of one size; a restart, so that the index answers.
+    ids = []
+    for folder in (empty, large):
+        with rig.gateway(folder) as server:
+            ids.append([server.client.do(str(n))["task_id"] for n in range(20)][-1])
     with rig.gateway(empty) as new, rig.gateway(large) as old:
-        # The same twenty tasks in both, so that both give answers of one size.
-        ids = [
-            [server.client.do(str(n))["task_id"] for n in range(20)][-1] for server in (new, old)
-        ]
         for tool in ("get_task", "list_threads"):
             jobs = {
                 name: partial(

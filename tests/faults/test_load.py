@@ -10,6 +10,7 @@ import httpx2
 import pytest
 
 from gateway.actors.runtime import MAX_WAITING_CALLS
+from gateway.server.bodies import LARGE_AT_ONCE
 from gateway.server.loopback import MAX_CONNECTIONS
 from gateway.server.routes import MAX_EVENT_STREAMS
 from tests.support.site import TOKEN, eventually
@@ -121,6 +122,16 @@ def test_a_client_that_never_finishes_its_headers_is_hung_up_on(serve):
     with socket.create_connection(("127.0.0.1", gateway.port), timeout=25) as connection:
         connection.sendall(b"POST /mcp HT")
         assert connection.recv(1) == b""
+
+
+def test_a_large_body_that_is_no_request_gives_up_its_turn(serve):
+    code = "from gateway.server import bodies; bodies.ARRIVAL_S = 5; import gateway.__main__"
+    gateway = serve(command=[sys.executable, "-c", code])
+    response = json.dumps({"jsonrpc": "2.0", "id": 4, "result": {"x": "x" * 100_000}}).encode()
+    for _ in range(LARGE_AT_ONCE + 1):
+        with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
+            connection.sendall(raw_request("POST /mcp", response))
+            assert connection.recv(12) == b"HTTP/1.1 202"
 
 
 @pytest.mark.parametrize("transport", ["mcp", "sse"])

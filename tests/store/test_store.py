@@ -66,7 +66,28 @@ def test_one_bad_byte_in_the_index_is_not_held_against_the_log(site, folder, vic
     bad = b"\xff" if victim == "schema" else b"g"
     folder.index.write_bytes(folder.index.read_bytes().replace(found, bad + found[1:]))
     assert site.run("verify").returncode == 0
+    assert site.run("replay", "--check").returncode == 1
     assert status(folder) == "running"
+
+
+def test_a_rebuild_in_the_middle_of_an_append_leaves_no_gap(folder, monkeypatch):
+    write_all, faults = eventlog.disk.write_all, [sqlite3.DatabaseError("malformed")]
+
+    def fail_once(index):
+        if faults:
+            raise faults.pop()
+
+    def interrupted(file, data):
+        first, *rest = data.splitlines(keepends=True)
+        write_all(file, first)
+        store.read(fail_once)
+        write_all(file, b"".join(rest))
+
+    with Store(folder) as store:
+        monkeypatch.setattr(eventlog.disk, "write_all", interrupted)
+        last = store.commit([queued("b"), ev.TaskFinished("a", "succeeded")])[-1]
+        assert last.state.task.status == "succeeded"
+        assert store.read(lambda index: index.position().seq) == store.head.seq
 
 
 def test_another_versions_index_is_rebuilt(folder):
