@@ -50,7 +50,8 @@ class Tree:
         with suppress(*_GONE_OR_FOREIGN):
             self._members[pid] = root = psutil.Process(pid)
             if sys.platform == "linux":
-                root.rlimit(psutil.RLIMIT_LOCKS, (self._limit_mark, psutil.RLIM_INFINITY))
+                _, hard = root.rlimit(psutil.RLIMIT_LOCKS)
+                root.rlimit(psutil.RLIMIT_LOCKS, (self._limit_mark, hard))
 
     def survey(self) -> list[psutil.Process]:
         """The living members. Call it now and then, to meet children while their parents live."""
