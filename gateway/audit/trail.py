@@ -20,6 +20,7 @@ from gateway.store.index import UNUSABLE, Index
 from gateway.store.log import Progress, Recorded, event_of, ignore_progress, recorded
 
 _BATCH = 500  # rows a query, so that a slow reader holds no transaction open
+_RARE = 2000  # events with one tag, at most
 _POLL_S = 0.2
 _END = 1 << 62
 
@@ -134,18 +135,26 @@ class Trail:
     ) -> Iterator[Recorded]:
         if isinstance(wanted.until, int):
             last = min(last, wanted.until)
-        if wanted.since or isinstance(wanted.until, str):
+        leading, *others = wanted.tags() or [{""}]
+        is_timed = wanted.since or isinstance(wanted.until, str)
+        if is_timed and not all(one and _is_rare(index, one) for one in leading):
             # The clock may have jumped, so this only narrows the range; `covers` decides.
             latest = wanted.until if isinstance(wanted.until, str) else "A"
             query = "SELECT min(seq), max(seq) FROM events WHERE at BETWEEN ? AND ?"
             low, high = index.rows(query, wanted.since or "", latest).fetchone()
             first, last = max(first, low or _END), min(last, high or 0)
-        leading, *others = wanted.tags() or [{""}]
         streams = [_places(index, one, others, first, last, newest_first) for one in leading]
         for place, _ in groupby(heapq.merge(*streams, reverse=newest_first)):
             entry = eventlog.read_at(self.folder.events, Position(*place))
             if wanted.covers(entry):
                 yield entry, event_of(self.folder, entry)
+
+
+def _is_rare(index: Index, tag_: str) -> bool:
+    """Then reading all its events is quicker than narrowing by time, which visits every event
+    of the period."""
+    query = "SELECT 1 FROM tags WHERE tag = ? LIMIT 1 OFFSET ?"
+    return not index.rows(query, tag_, _RARE).fetchall()
 
 
 def _places(

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -30,10 +30,13 @@ _PRINT_PEAK = (
 
 
 def events() -> Iterator[ev.Event]:
-    """Endless and always the same: a task of 5 events, then 45 calls."""
+    """Endless and always the same: a task of 5 events, then 45 calls.
+
+    Only the first task's calls are denied, so that logs of any length have the same refusals.
+    """
     chance = random.Random(0)
     yield ev.LogCreated(ev.FORMAT)
-    while True:
+    for number in count():
         task_id, thread_id = (
             f"{kind}_{chance.getrandbits(64):016x}" for kind in ("task", "thread")
         )
@@ -60,7 +63,7 @@ def events() -> Iterator[ev.Event]:
                 call_id=f"call_{chance.getrandbits(64):016x}",
                 tool="read_file",
                 arguments={"project_id": "plain", "relative_path": path},
-                outcome="ok",
+                outcome="ok" if number else "denied",
                 conversation=f"cgpt-{task_id[5:]}",
                 client="openai-mcp",
                 duration_ms=1.5,
@@ -71,8 +74,8 @@ def events() -> Iterator[ev.Event]:
             )
 
 
-def write_log(folder: Path, count: int) -> Path:
-    stream = islice(events(), count + 1)
+def write_log(folder: Path, length: int) -> Path:
+    stream = islice(events(), length + 1)
     with eventlog.Writer(folder / "state" / "events") as log:
         while log.append(list(islice(stream, 5000))):
             pass

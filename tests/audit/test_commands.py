@@ -29,7 +29,9 @@ def test_the_golden_log_opens_whole(golden):
     assert golden.run("replay", "--check").stdout.startswith("OK")
 
 
-def test_the_index_and_a_scan_find_the_same_events(golden):
+@pytest.mark.parametrize("rare", [0, 1000], ids=["common tags", "rare tags"])
+def test_the_index_and_a_scan_find_the_same_events(golden, monkeypatch, rare):
+    monkeypatch.setattr("gateway.audit.trail._RARE", rare)
     folder = StateFolder(golden.state)
     Store(folder).close()
     with eventlog.Writer(folder.events) as log:
@@ -45,6 +47,7 @@ def test_the_index_and_a_scan_find_the_same_events(golden):
             Filter({"type": ("task_queued", "tool_called"), "project": ("shop",)}, until=30)
         ]
         filters += [Filter(since=middle["at"]), Filter({"project": ("shop",)}, until=middle["at"])]
+        filters += [Filter({"type": ("task_queued", "tool_called")}, since=middle["at"])]
         for wanted in filters:
             assert list(indexed.select(wanted)) == list(scanning.select(wanted)) != []
 
