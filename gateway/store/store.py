@@ -39,7 +39,6 @@ class Store:
         self._progress = progress
         self._index_lock = threading.Lock()
         self._index: Index | None = None
-        self._rebuilt_to: Position | None = None
         folder.create()
         if folder.repaired.exists() and not folder.events.exists():
             raise Fatal(f"A repair was interrupted. Run `{NAME} repair` again to finish it.")
@@ -67,8 +66,9 @@ class Store:
         entries = self._writer.append(encoded or events)
 
         def project(index: Index) -> list[State]:
-            if entries and self._rebuilt_to and self._rebuilt_to.seq >= entries[0].seq:
-                catch_up(index, self.folder)  # a rebuild got there first, maybe to a part only
+            reached = index.position()
+            if entries and entries[0].seq != (reached.seq if reached else 0) + 1:
+                catch_up(index, self.folder)  # a rebuild got there first, or stopped short
                 return [index.state_of(event) for event in events]
             return index.project(zip(entries, events, strict=True))
 
@@ -88,7 +88,6 @@ class Store:
             Index.delete(self.folder.index)
             self._index = Index.open(self.folder.index)
             catch_up(self._index, self.folder, self._progress)
-            self._rebuilt_to = self._index.position()
             return query(self._index)
 
     def close(self) -> None:

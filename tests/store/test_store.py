@@ -1,5 +1,5 @@
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 import trio
@@ -9,6 +9,7 @@ from eventlog import DamagedLog
 from gateway.domain import events as ev
 from gateway.errors import Fatal
 from gateway.store.folder import StateFolder
+from gateway.store.index import Index
 from gateway.store.journal import Journal, JournalFailed
 from gateway.store.store import Store
 from tests.support.events import queued, started
@@ -88,6 +89,28 @@ def test_a_rebuild_in_the_middle_of_an_append_leaves_no_gap(folder, monkeypatch)
         last = store.commit([queued("b"), ev.TaskFinished("a", "succeeded")])[-1]
         assert last.state.task.status == "succeeded"
         assert store.read(lambda index: index.position().seq) == store.head.seq
+
+
+def test_a_rebuild_that_fills_the_disk_leaves_no_gap(folder, monkeypatch):
+    open_index = Index.open
+
+    def open_small(path):
+        index = open_index(path)
+        index.rows("PRAGMA max_page_count = 40")
+        return index
+
+    def corrupt(index):
+        raise sqlite3.DatabaseError("malformed")
+
+    with Store(folder) as store, monkeypatch.context() as patch:
+        store.commit([queued(f"task{n}", f"thread{n}") for n in range(500)])
+        patch.setattr(Index, "open", open_small)
+        with pytest.raises(sqlite3.OperationalError, match="full"):
+            store.read(corrupt)
+        with suppress(sqlite3.OperationalError):
+            store.commit([queued("last", "last")])
+    with Store(folder) as store:
+        assert len(store.read(Index.tasks)) == 502
 
 
 def test_another_versions_index_is_rebuilt(folder):
