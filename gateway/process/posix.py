@@ -47,7 +47,7 @@ class Tree:
 
     def adopt(self, pid: int) -> None:
         self._session = pid
-        with suppress(*_GONE_OR_FOREIGN):
+        with suppress(*_GONE_OR_FOREIGN, ValueError):  # a hard limit may be below the mark
             self._members[pid] = root = psutil.Process(pid)
             if sys.platform == "linux":
                 _, hard = root.rlimit(psutil.RLIMIT_LOCKS)

@@ -179,6 +179,13 @@ def test_a_flood_of_bad_tokens_is_recorded_in_summary(site, serve):
 
 
 @linux_only
+def test_a_task_runs_where_a_hard_limit_leaves_no_room_for_the_mark(serve):
+    code = "import psutil; psutil.Process().rlimit(psutil.RLIMIT_LOCKS, (1024, 1024))"
+    gateway = serve(command=[sys.executable, "-c", f"{code}; import gateway.__main__"])
+    assert gateway.finish(gateway.create("hello"))["status"] == "succeeded"
+
+
+@linux_only
 def test_a_full_disk_stops_the_gateway_before_an_unrecorded_result_leaves(site, serve):
     gateway = serve(command=limited("RLIMIT_FSIZE", 600_000))
     receipts = []
