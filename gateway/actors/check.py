@@ -10,9 +10,9 @@ from gateway.actors.runtime import Runtime
 from gateway.domain import events as ev
 from gateway.domain.states import Task
 from gateway.domain.values import TaskFailure
-from gateway.process.child import Launch
-from gateway.process.environment import child_environment
-from gateway.process.programs import ProgramError, resolve
+from gateway.runner.child import Launch
+from gateway.runner.environment import child_environment
+from gateway.runner.programs import ProgramError, resolve
 from gateway.store import outputs
 from gateway.text import fit
 from gateway.workspace.checks import CHECK_VARIABLES, checks_of

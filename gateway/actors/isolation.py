@@ -16,11 +16,12 @@ from gateway.domain.states import Thread
 from gateway.errors import Refusal, listed
 from gateway.store.index import Index
 from gateway.store.private import restrict
-from gateway.workspace import applying, copies, merging, paths
-from gateway.workspace.applying import Edit, Staging
-from gateway.workspace.diffs import Comparison
-from gateway.workspace.repository import NoRepository, find_repository
-from gateway.workspace.snapshots import Snapshots
+from gateway.workspace.changes import applying, copies, merging
+from gateway.workspace.changes.applying import Edit, Staging
+from gateway.workspace.changes.snapshots import Snapshots
+from gateway.workspace.files import paths
+from gateway.workspace.git.diffs import Comparison
+from gateway.workspace.git.repository import NoRepository, find_repository
 
 logger = logging.getLogger(__name__)
 

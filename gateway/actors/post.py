@@ -19,7 +19,7 @@ from gateway.mail.folders import Box
 from gateway.mail.message import Message
 from gateway.masking import MIN_SECRET_LENGTH, Masker
 from gateway.store.outputs import keep_text
-from gateway.workspace.paths import shown
+from gateway.workspace.files.paths import shown
 
 T = TypeVar("T")
 

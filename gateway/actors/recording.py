@@ -12,12 +12,13 @@ from gateway.domain.values import Changes
 from gateway.errors import Refusal
 from gateway.masking import Masker, StreamMasker, may_be_key_material
 from gateway.store import outputs
-from gateway.workspace import patches, paths
-from gateway.workspace.diffs import Comparison, visible
-from gateway.workspace.patches import Change
-from gateway.workspace.repository import NoRepository, find_repository, tracked_but_ignored
-from gateway.workspace.secrets import dotenv_secrets
-from gateway.workspace.snapshots import nul_separated
+from gateway.workspace.changes.snapshots import nul_separated
+from gateway.workspace.files import paths
+from gateway.workspace.files.secrets import dotenv_secrets
+from gateway.workspace.git import patches
+from gateway.workspace.git.diffs import Comparison, visible
+from gateway.workspace.git.patches import Change
+from gateway.workspace.git.repository import NoRepository, find_repository, tracked_but_ignored
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from gateway.actors.task import record_end
 from gateway.domain import decide
 from gateway.domain import events as ev
 from gateway.domain.states import Task
-from gateway.process.child import end_leftovers
+from gateway.runner.child import end_leftovers
 from gateway.store import outputs
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import trio
 
 from gateway.actors.runtime import Runtime
-from gateway.adapters.base import Adapter, Report
+from gateway.agents.base import Adapter, Report
 from gateway.domain import events as ev
 from gateway.domain.values import TaskFailure
 from gateway.errors import is_disk_full
-from gateway.process.child import Launch, running
-from gateway.process.environment import MARK_VARIABLE
+from gateway.runner.child import Launch, running
+from gateway.runner.environment import MARK_VARIABLE
 from gateway.store import outputs
 from gateway.text import decode, encodable, shorten, without_colour
 

@@ -8,18 +8,18 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from gateway.adapters import ADAPTERS
+from gateway.agents import ADAPTERS
 from gateway.config import Config
 from gateway.domain.events import TaskQueued
 from gateway.masking import Masker, secret_values
-from gateway.process.environment import child_environment
-from gateway.process.programs import ProgramError, resolve
+from gateway.runner.environment import child_environment
+from gateway.runner.programs import ProgramError, resolve
 from gateway.settings import Agent
 from gateway.store.journal import Journal
-from gateway.workspace import paths
-from gateway.workspace.policy import Policy
-from gateway.workspace.secrets import dotenv_secrets
-from gateway.workspace.snapshots import Snapshots
+from gateway.workspace.changes.snapshots import Snapshots
+from gateway.workspace.files import paths
+from gateway.workspace.files.policy import Policy
+from gateway.workspace.files.secrets import dotenv_secrets
 
 MAX_WAITING_CALLS = 256
 

@@ -14,7 +14,7 @@ from gateway.domain import events as ev
 from gateway.domain.states import Task
 from gateway.domain.values import FinalStatus, TaskError, TaskFailure
 from gateway.errors import is_disk_full
-from gateway.process.programs import ProgramError
+from gateway.runner.programs import ProgramError
 from gateway.store import outputs
 from gateway.store.journal import Journal, JournalFailed
 from gateway.text import encodable

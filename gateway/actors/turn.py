@@ -11,15 +11,15 @@ from gateway.actors import isolation, recording
 from gateway.actors.check import project_command
 from gateway.actors.run import STEP_LENGTH, Run, TimedOut
 from gateway.actors.runtime import Runtime, agent_environment
-from gateway.adapters import ADAPTERS
-from gateway.adapters.base import SESSION_ID, Session, Verdict
+from gateway.agents import ADAPTERS
+from gateway.agents.base import SESSION_ID, Session, Verdict
 from gateway.domain import decide
 from gateway.domain import events as ev
 from gateway.domain.states import Task, Thread
 from gateway.domain.values import TaskError, TaskFailure, Text
 from gateway.errors import Refusal
-from gateway.process.child import Launch
-from gateway.process.programs import ProgramError, resolve
+from gateway.runner.child import Launch
+from gateway.runner.programs import ProgramError, resolve
 from gateway.settings import Project
 from gateway.store import outputs
 from gateway.text import encodable, shorten

@@ -11,7 +11,7 @@ from gateway.cli.options import Places, json_flag, since_option, until_option, w
 from gateway.cli.terminal import COLOURS, say
 from gateway.store.log import Recorded
 from gateway.text import printable, printable_json
-from gateway.workspace.paths import shown
+from gateway.workspace.files.paths import shown
 
 _FILTERS = {
     "task": "A task's id, or a unique prefix.",

@@ -14,7 +14,7 @@ from eventlog import DamagedLog, read_at
 from gateway.audit.times import parse_point, parse_time
 from gateway.cli.terminal import say
 from gateway.errors import Fatal
-from gateway.process.environment import TOKEN_VARIABLES
+from gateway.runner.environment import TOKEN_VARIABLES
 from gateway.store.folder import StateFolder, checked_token
 from gateway.store.index import indexed_position
 

@@ -9,7 +9,7 @@ from gateway.cli.terminal import confirm, progress_bar, say
 from gateway.errors import Fatal
 from gateway.store.prune import prunable, prune
 from gateway.store.store import Store
-from gateway.workspace.copies import remove
+from gateway.workspace.changes.copies import remove
 
 
 @click.command()

@@ -8,7 +8,7 @@ import eventlog
 from gateway.audit.verify import Problem, verify
 from gateway.cli.options import Places, Receipt, receipts_option, with_places, yes_flag
 from gateway.cli.terminal import confirm, progress_bar, say
-from gateway.process.child import end_leftovers
+from gateway.runner.child import end_leftovers
 from gateway.store import repair
 from gateway.store.folder import StateFolder
 from gateway.store.store import Store

@@ -18,9 +18,9 @@ from gateway.actors.runtime import agent_environment
 from gateway.cli.options import PORT_VARIABLE, Places, with_places
 from gateway.cli.terminal import say, show
 from gateway.errors import ConfigError, Fatal, listed
-from gateway.process.environment import PROFILE_VARIABLES, TOKEN_VARIABLES, child_environment
-from gateway.process.helper import helper
-from gateway.process.programs import ProgramError, resolve
+from gateway.runner.environment import PROFILE_VARIABLES, TOKEN_VARIABLES, child_environment
+from gateway.runner.helper import helper
+from gateway.runner.programs import ProgramError, resolve
 from gateway.setup import service, shells
 from gateway.setup.service import Argv, Manager, ManagerName, Service
 from gateway.store.folder import Address, StateFolder

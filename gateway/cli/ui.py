@@ -5,8 +5,8 @@ import trio
 
 from gateway.cli.options import Places, with_places
 from gateway.cli.terminal import progress_bar, say, show
+from gateway.page.app import serve
 from gateway.server.loopback import bind
-from gateway.server.page.app import serve
 
 
 @click.command()

@@ -10,7 +10,7 @@ import eventlog
 from gateway.errors import Refusal
 from gateway.mail.message import Message, parse
 from gateway.text import WRITTEN_HERE, decode
-from gateway.workspace.handles import OPEN_FLAGS, final_path
+from gateway.workspace.files.handles import OPEN_FLAGS, final_path
 
 MAX_BYTES = 1 << 20
 # gptmail's writes aren't atomic, so a file counts as finished only after resting for a while.

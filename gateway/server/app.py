@@ -24,7 +24,7 @@ from gateway.server.signals import stop_requests
 from gateway.store.folder import Address, fingerprint_of
 from gateway.store.journal import Journal
 from gateway.store.store import Store
-from gateway.tools.door import Door
+from gateway.tools.dispatch import Dispatcher
 from gateway.tools.registry import instructions, tools_for
 
 REFUSALS_EVERY_S = 60
@@ -39,7 +39,7 @@ class Options(Struct, frozen=True):
 class Core(Struct, frozen=True):
     journal: Journal
     supervisor: Supervisor
-    door: Door
+    dispatcher: Dispatcher
 
 
 async def serve(
@@ -68,7 +68,7 @@ async def serve(
             store, options, tokens, stop, _started(address, config), on_event
         ) as core:
             guide = instructions(config.settings, read_only=options.read_only)
-            routes = Routes(mcp_server(core.door, guide), tokens)
+            routes = Routes(mcp_server(core.dispatcher, guide), tokens)
             http = HttpServer(routes, listener)
             async with routes.streamable.run(), trio.open_nursery() as serving:
                 serving.start_soon(http.run)
@@ -98,7 +98,7 @@ async def open_core(
     runtime = Runtime(options.config, journal, tokens)
     supervisor = Supervisor(runtime)
     posts = [Post(runtime, name) for name in runtime.settings.mailboxes]
-    door = Door(
+    dispatcher = Dispatcher(
         runtime, supervisor, tools_for(runtime.settings, posts), read_only=options.read_only
     )
     async with trio.open_nursery() as recording:
@@ -112,7 +112,7 @@ async def open_core(
                         await post.deliver()
             async with trio.open_nursery() as acting:
                 await acting.start(supervisor.run, stop)
-                yield Core(journal, supervisor, door)
+                yield Core(journal, supervisor, dispatcher)
                 await supervisor.stop()
         finally:
             journal.close()

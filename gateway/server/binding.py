@@ -1,4 +1,4 @@
-"""The door, as an MCP server."""
+"""The dispatcher, as an MCP server."""
 
 from itertools import count
 from typing import Any
@@ -10,22 +10,22 @@ from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from gateway import NAME, __version__
 from gateway.server.bodies import HANDLED
 from gateway.store.journal import JournalFailed
-from gateway.tools.door import Caller, Door
-from gateway.tools.kit import Tool
+from gateway.tools.context import Tool
+from gateway.tools.dispatch import Caller, Dispatcher
 from gateway.tools.schemas import schema_of
 
 Context = ServerRequestContext[Any, Any]
 
 
-def mcp_server(door: Door, instructions: str) -> Server[Any]:
-    listing = {name: _describe(tool) for name, tool in door.tools.items()}
+def mcp_server(dispatcher: Dispatcher, instructions: str) -> Server[Any]:
+    listing = {name: _describe(tool) for name, tool in dispatcher.tools.items()}
 
     async def list_tools(ctx: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(listing.values()))
 
     async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            answer = await door.call(params.name, params.arguments, _caller(ctx))
+            answer = await dispatcher.call(params.name, params.arguments, _caller(ctx))
         except JournalFailed:
             raise MCPError(types.INTERNAL_ERROR, "The gateway has stopped.") from None
         return types.CallToolResult(
@@ -36,15 +36,17 @@ def mcp_server(door: Door, instructions: str) -> Server[Any]:
         )
 
     async def record_malformed(ctx: Context, call_next: CallNext) -> HandlerResult:
-        """The SDK turns some calls away before they reach the door. They are recorded too."""
+        """The SDK turns some calls away before they reach the dispatcher. They are recorded too."""
         try:
             return await call_next(ctx)
         except (ValueError, MCPError) as error:
-            reached_door = isinstance(error, MCPError) and error.code == types.INTERNAL_ERROR
-            if ctx.method == "tools/call" and not reached_door:
+            was_dispatched = isinstance(error, MCPError) and error.code == types.INTERNAL_ERROR
+            if ctx.method == "tools/call" and not was_dispatched:
                 params = ctx.params or {}
                 name, arguments = str(params.get("name")), params.get("arguments")
-                await door.call(name, arguments, _caller(ctx), "Not a valid tools/call request.")
+                await dispatcher.call(
+                    name, arguments, _caller(ctx), "Not a valid tools/call request."
+                )
             raise
         finally:
             if ctx.request:

@@ -14,7 +14,7 @@ from gateway import NAME, __version__, config
 from gateway.actors.check import project_command
 from gateway.actors.runtime import agent_problem
 from gateway.errors import ConfigError, Fatal
-from gateway.process.programs import ProgramError
+from gateway.runner.programs import ProgramError
 from gateway.server import loopback
 from gateway.server.client import connect
 from gateway.settings import DEFAULT_AGENTS, Agent, Settings
@@ -26,7 +26,7 @@ from gateway.store.log import recorded
 from gateway.store.private import is_private
 from gateway.text import decode
 from gateway.workspace.checks import checks_of
-from gateway.workspace.git import git_problem
+from gateway.workspace.git.command import git_problem
 
 LOW_SPACE_BYTES = 1 << 30
 _RESTART = f"Restart it, or run `{NAME} service restart`."

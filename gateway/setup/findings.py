@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.actors.runtime import agent_problem
-from gateway.adapters import ADAPTERS
+from gateway.agents import ADAPTERS
 from gateway.config.loading import is_too_wide
 from gateway.settings import Settings
 

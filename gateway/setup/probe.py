@@ -7,10 +7,10 @@ from pathlib import Path
 import trio
 
 from gateway.actors.runtime import agent_environment
-from gateway.adapters import ADAPTERS
+from gateway.agents import ADAPTERS
 from gateway.masking import secret_values
-from gateway.process.child import Launch, running
-from gateway.process.programs import ProgramError, resolve
+from gateway.runner.child import Launch, running
+from gateway.runner.programs import ProgramError, resolve
 from gateway.settings import Agent
 from gateway.setup.findings import Finding
 from gateway.text import decode, shorten, without_colour

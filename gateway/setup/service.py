@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gateway import NAME
 from gateway.errors import ConfigError
-from gateway.process.programs import windows_command_line
+from gateway.runner.programs import windows_command_line
 
 ManagerName = Literal["systemd", "launchd", "schtasks"]
 Argv = tuple[str, ...]

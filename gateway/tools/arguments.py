@@ -9,7 +9,7 @@ from eventlog import BlobStore
 from gateway.errors import Refusal, listed
 from gateway.masking import MIN_SECRET_LENGTH, Masker
 from gateway.text import encodable, shorten
-from gateway.tools.kit import Arguments, Tool, conversation_of
+from gateway.tools.context import Arguments, Tool, conversation_of
 
 _LONG = 1000  # characters; a longer value goes into a blob
 _MANY = 20  # arguments; more go into one blob together

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from gateway.actors.runtime import agent_problem
 from gateway.settings import AdapterName, Isolation
-from gateway.tools.kit import Arguments, Call, tool
+from gateway.tools.context import Arguments, Call, tool
 from gateway.workspace.checks import checks_of
 
 

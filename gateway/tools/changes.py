@@ -8,11 +8,11 @@ from msgspec import Meta, Struct
 
 from gateway.domain.commands import ApplyThread
 from gateway.errors import Refusal
+from gateway.tools.context import Arguments, Call, Cursor, TaskId, ThreadId, page, tool
 from gateway.tools.git import Diff, MaxChars, as_diff, diff_request
-from gateway.tools.kit import Arguments, Call, Cursor, TaskId, ThreadId, page, tool
 from gateway.tools.places import RelativePath
-from gateway.workspace import patches
-from gateway.workspace.diffs import visible
+from gateway.workspace.git import patches
+from gateway.workspace.git.diffs import visible
 
 
 class TaskDiff(Arguments):

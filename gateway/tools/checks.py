@@ -6,8 +6,8 @@ from gateway.domain.events import TaskQueued
 from gateway.domain.values import Text
 from gateway.errors import Refusal, listed
 from gateway.settings import CheckId
+from gateway.tools.context import Call, fields_of, new_id, tool
 from gateway.tools.delegation import Submitted, digest, full_view, submit, wait_for
-from gateway.tools.kit import Call, fields_of, new_id, tool
 from gateway.tools.places import InProject, Place, in_place
 from gateway.workspace.checks import checks_of
 

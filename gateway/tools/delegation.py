@@ -14,7 +14,16 @@ from gateway.domain.values import Text
 from gateway.errors import Refusal
 from gateway.store.outputs import keep_text
 from gateway.store.views import TaskView, ThreadView, task_view, thread_view
-from gateway.tools.kit import Arguments, Call, ProjectId, TaskId, ThreadId, fields_of, new_id, tool
+from gateway.tools.context import (
+    Arguments,
+    Call,
+    ProjectId,
+    TaskId,
+    ThreadId,
+    fields_of,
+    new_id,
+    tool,
+)
 
 MAX_PROMPT_LENGTH = 1_000_000
 MAX_WAIT_MS = 60_000

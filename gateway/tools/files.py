@@ -7,12 +7,12 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.errors import Refusal
-from gateway.tools.kit import PAGE_BUDGET, Call, Cursor, from_cursor, page, to_cursor, tool
+from gateway.tools.context import PAGE_BUDGET, Call, Cursor, from_cursor, page, to_cursor, tool
 from gateway.tools.places import InProject, LineNumber, Place, RelativePath, check_range, in_place
-from gateway.workspace import paths, search
-from gateway.workspace.git import git_problem
-from gateway.workspace.listing import Entry, Listing
-from gateway.workspace.reading import read_lines
+from gateway.workspace.files import paths, search
+from gateway.workspace.files.listing import Entry, Listing
+from gateway.workspace.files.reading import read_lines
+from gateway.workspace.git.command import git_problem
 
 MAX_ENTRIES = 500
 MAX_DEPTH = 64

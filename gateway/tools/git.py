@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.actors.isolation import review, snapshots_of
 from gateway.errors import Refusal
 from gateway.text import fit, shorten
-from gateway.tools.kit import (
+from gateway.tools.context import (
     PAGE_BUDGET,
     Call,
     Cursor,
@@ -21,11 +21,12 @@ from gateway.tools.kit import (
     tool,
 )
 from gateway.tools.places import InProject, LineNumber, Place, RelativePath, check_range, in_place
-from gateway.workspace import diffs, history, paths
-from gateway.workspace.patches import FileCount, Page
-from gateway.workspace.policy import Policy
-from gateway.workspace.reading import read_lines
-from gateway.workspace.secrets import dotenv_secrets
+from gateway.workspace.files import paths
+from gateway.workspace.files.policy import Policy
+from gateway.workspace.files.reading import read_lines
+from gateway.workspace.files.secrets import dotenv_secrets
+from gateway.workspace.git import diffs, history
+from gateway.workspace.git.patches import FileCount, Page
 
 MAX_STATUS_FILES = 500
 MAX_COMMITS = 200

@@ -15,8 +15,7 @@ from gateway.store.folder import StateFolder
 from gateway.store.index import Index
 from gateway.store.views import TaskView, ThreadView, task_view, thread_view
 from gateway.text import encodable, fit
-from gateway.tools.delegation import OneTask, full_view
-from gateway.tools.kit import (
+from gateway.tools.context import (
     PAGE_BUDGET,
     Arguments,
     Call,
@@ -30,6 +29,7 @@ from gateway.tools.kit import (
     to_cursor,
     tool,
 )
+from gateway.tools.delegation import OneTask, full_view
 
 MAX_LISTED = 100
 MAX_STEPS_A_PAGE = 200

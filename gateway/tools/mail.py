@@ -13,7 +13,7 @@ from gateway.errors import Refusal
 from gateway.mail.message import Message, one_line
 from gateway.masking import Masker
 from gateway.text import fit, shorten
-from gateway.tools.kit import (
+from gateway.tools.context import (
     PAGE_BUDGET,
     Arguments,
     Call,

@@ -13,10 +13,10 @@ from gateway.actors.runtime import Runtime
 from gateway.domain.states import Thread
 from gateway.errors import Refusal
 from gateway.settings import Project
-from gateway.tools.kit import Arguments, Call, ProjectId
-from gateway.workspace.git import Git
-from gateway.workspace.policy import Policy
-from gateway.workspace.repository import Repository, find_repository, git_for_files
+from gateway.tools.context import Arguments, Call, ProjectId
+from gateway.workspace.files.policy import Policy
+from gateway.workspace.git.command import Git
+from gateway.workspace.git.repository import Repository, find_repository, git_for_files
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from gateway.actors.post import Post
 from gateway.settings import Settings
 from gateway.tools import catalog, changes, checks, delegation, files, git, history, mail
-from gateway.tools.kit import Tool
+from gateway.tools.context import Tool
 
 _PROJECTS = """\
 This server reaches projects on the user's own machine. Call list_projects first. To answer a \

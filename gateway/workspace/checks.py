@@ -10,7 +10,7 @@ import msgspec
 from gateway.errors import Refusal
 from gateway.settings import CheckId, Project
 from gateway.text import decode
-from gateway.workspace.policy import Policy
+from gateway.workspace.files.policy import Policy
 
 # CI is what tells test runners not to watch, and tools not to ask.
 CHECK_VARIABLES = {

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from gateway.actors import run, turn
-from gateway.process import child
+from gateway.runner import child
 from tests.support.local import open_local, until
 from tests.support.site import DATA, PUPPET, TOKEN, is_alive
 

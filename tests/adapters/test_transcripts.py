@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gateway.adapters import ADAPTERS
-from gateway.adapters.base import Session
+from gateway.agents import ADAPTERS
+from gateway.agents.base import Session
 from gateway.domain.values import Usage
 from gateway.settings import DEFAULT_AGENTS, Agent
 from tests.support.site import DATA

@@ -10,7 +10,7 @@ from gateway.domain import events as ev
 from gateway.domain.tags import KINDS
 from gateway.store.folder import StateFolder
 from gateway.store.store import Store
-from gateway.tools.kit import conversation_of
+from gateway.tools.context import conversation_of
 from tests.support.local import open_local
 from tests.support.repo import contents, write
 from tests.support.site import DATA, TOKEN

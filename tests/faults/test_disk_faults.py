@@ -19,7 +19,7 @@ from gateway.cli import cli
 from gateway.errors import Fatal
 from gateway.store.folder import StateFolder
 from gateway.store.store import Store
-from gateway.tools.door import Caller
+from gateway.tools.dispatch import Caller
 from tests.faults.disk import FaultyDisk
 from tests.support.local import open_local
 from tests.support.site import Site
@@ -34,7 +34,7 @@ async def scenario(site, told):
     async with open_local(site, segment_bytes=SEGMENT_BYTES) as local:
 
         async def call(tool, **arguments):
-            answer = await local.door.call(tool, arguments, Caller())
+            answer = await local.dispatcher.call(tool, arguments, Caller())
             told.append((answer.receipt, answer.structured))
             if answer.structured is None:
                 await trio.sleep_forever()  # refused, since the gateway is stopping

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from eventlog.lines import GENESIS, parse, seal
 from gateway import config
-from gateway.adapters import ADAPTERS
+from gateway.agents import ADAPTERS
 from gateway.audit import wording
 from gateway.domain import events as ev
 from gateway.domain.tags import blobs_of, tags_of
@@ -21,7 +21,9 @@ from gateway.mail import message
 from gateway.masking import Masker
 from gateway.settings import Agent
 from gateway.text import decode
-from gateway.workspace import git, history, patches, paths, search
+from gateway.workspace.files import paths, search
+from gateway.workspace.git import command as git
+from gateway.workspace.git import history, patches
 from tests.support.site import DATA, ROOT
 
 many = settings(max_examples=300)

@@ -194,7 +194,7 @@ def test_a_full_disk_stops_the_gateway_before_an_unrecorded_result_leaves(site, 
             receipts.append(
                 gateway.rpc("tools/call", {"name": "list_agents"})["result"]["_meta"]["receipt"]
             )
-    assert gateway.process.wait(60) == 1
+    assert gateway.runner.wait(60) == 1
     assert "Free some space" in gateway.output()
     assert "Traceback" not in gateway.output()
     assert serve().call("list_agents")["agents"]
@@ -206,7 +206,7 @@ def test_a_disk_that_a_tasks_output_fills_stops_the_gateway_too(site, serve):
     gateway = serve(command=limited("RLIMIT_FSIZE", 2 << 20))
     task = gateway.create("wait go\nmegabytes 3")
     (site.project / "go").touch()
-    assert gateway.process.wait(60) == 1
+    assert gateway.runner.wait(60) == 1
     assert "Free some space" in gateway.output()
     assert "Traceback" not in gateway.output()
     assert serve().finish(task)["status"] == "interrupted"

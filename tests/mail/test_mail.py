@@ -12,7 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from gateway.domain.events import RepliesHandedOver
 from gateway.mail import folders
-from gateway.tools import door
+from gateway.tools import dispatch
 from tests.support.local import open_local, together
 from tests.support.repo import contents, link_folder, needs_folder_links, needs_links, write
 from tests.support.site import DATA, TOKEN, WINE
@@ -98,7 +98,7 @@ async def test_each_conversation_has_its_own_mailbox(messages, local):
 
 
 async def test_fifty_concurrent_calls_hand_over_each_reply_once(outbox, local, monkeypatch):
-    monkeypatch.setattr(door, "CHATGPT_CALL_LIMIT_S", 600)  # the last call waits for all others
+    monkeypatch.setattr(dispatch, "CHATGPT_CALL_LIMIT_S", 600)  # the last call waits for all others
     write(outbox, {f"{n:03}.md": letter(n) for n in range(200)})
     results = await together(*(local.call("bob_replies", CHAT) for _ in range(50)))
     assert sorted(int(r["body"]) for result in results for r in result["replies"]) == list(
@@ -325,7 +325,10 @@ async def test_a_send_cut_off_after_its_event_is_finished_once_at_the_next_start
 async def test_sending_is_off_unless_allowed(site, send, read_only):
     site.settings["mailboxes"]["bob"]["send"] = send
     async with open_local(site, read_only) as local:
-        assert [name for name in local.door.tools if "bob" in name] == ["bob_status", "bob_replies"]
+        assert [name for name in local.dispatcher.tools if "bob" in name] == [
+            "bob_status",
+            "bob_replies",
+        ]
 
 
 @pytest.mark.parametrize("by", ["flags", "variables"])

@@ -33,7 +33,7 @@ def tokens(holder):
 def descendants(client):
     """The command line of each process below the gateway, by its id."""
     found = {}
-    for process in psutil.Process(client.gateway.process.pid).children(recursive=True):
+    for process in psutil.Process(client.gateway.runner.pid).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             found[process.pid] = process.cmdline()
     return found

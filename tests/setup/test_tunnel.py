@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx2
 
-from gateway.tools.kit import conversation_of
+from gateway.tools.context import conversation_of
 from tests.support.served import ACCEPT
 from tests.support.site import TOKEN, eventually
 

@@ -9,18 +9,20 @@ from gateway import config
 from gateway.server.app import Options, open_core
 from gateway.store.folder import StateFolder
 from gateway.store.store import Store
-from gateway.tools.door import Caller
+from gateway.tools.dispatch import Caller
 from tests.support.site import TOKEN
 
 
 class Local:
     def __init__(self, core):
-        self.door = core.door
+        self.dispatcher = core.dispatcher
         self.journal = core.journal
 
     async def call(self, tool, session=None, /, **arguments):
         """The result object, or `{"error": ...}`."""
-        return json.loads((await self.door.call(tool, arguments, Caller(session, "test"))).text)
+        return json.loads(
+            (await self.dispatcher.call(tool, arguments, Caller(session, "test"))).text
+        )
 
     async def look(self, tool, **arguments):
         """Call a project tool."""

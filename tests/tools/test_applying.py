@@ -6,9 +6,9 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from gateway.tools import door
-from gateway.workspace import applying, merging, snapshots
-from gateway.workspace.copies import remove
+from gateway.tools import dispatch
+from gateway.workspace.changes import applying, merging, snapshots
+from gateway.workspace.changes.copies import remove
 from tests.support.changes import LINES, apply, diff_of, edit, texts
 from tests.support.local import open_local, together
 from tests.support.repo import (
@@ -187,7 +187,7 @@ async def test_a_copy_deleted_by_hand_says_so_and_deletes_nothing(site, repo, lo
 WORK = "write a.txt new\nwrite deep/er/b.txt new\nwrite z.txt new\npython os.remove('gone/c.txt')"
 DIE = """
 import os, sys
-from gateway.workspace import applying
+from gateway.workspace.changes import applying
 from gateway.cli import main
 put, calls = applying._put, []
 def dying(*arguments):
@@ -287,7 +287,7 @@ async def test_an_apply_that_outlasts_its_call_says_so_and_a_repeat_waits(repo, 
     revision, plan = (await diff_of(local, task))["revision"], merging.plan
     monkeypatch.setattr(merging, "plan", lambda *given: may_go.wait(60) and plan(*given))
     with monkeypatch.context() as patch:
-        patch.setattr(door, "CALL_LIMIT_S", 2)
+        patch.setattr(dispatch, "CALL_LIMIT_S", 2)
         assert "still being applied" in (await apply(local, task, revision))["error"]["message"]
     may_go.set()
     assert (await apply(local, task, revision))["applied"] == ["a.txt"]

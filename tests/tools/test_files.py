@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gateway.workspace import reading
+from gateway.workspace.files import reading
 from tests.support.repo import Repo, needs_git, write
 
 FRENCH = "Le café était très bon.\nIl coûte 3 € à Noël.\n"

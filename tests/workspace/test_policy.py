@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gateway.errors import Refusal
 from gateway.settings import Project
-from gateway.workspace import paths
-from gateway.workspace.policy import Policy
+from gateway.workspace.files import paths
+from gateway.workspace.files.policy import Policy
 from tests.support.repo import link_folder, needs_folder_links, write
 from tests.support.site import ROOT, WINDOWS
 

@@ -1,0 +1,17 @@
+"""Any program: the prompt on stdin, stdout as the result, exit code 0 for success."""
+
+from gateway.agents.base import Adapter, Verdict
+from gateway.domain.values import TaskError
+
+
+class PlainText(Adapter):
+    prints_json = False
+
+    def argv(self) -> tuple[str, ...]:
+        return self.agent.argv
+
+    def verdict(self, exit_code: int | None, stderr: str) -> Verdict:
+        if exit_code == 0:
+            return Verdict()
+        message = f"The program ended with exit code {exit_code}. {stderr.strip()}"
+        return Verdict(TaskError("agent_error", message.strip()))

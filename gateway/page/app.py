@@ -1,0 +1,127 @@
+"""The page's HTTP surface, and who may use it."""
+
+import hmac
+import secrets
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+from starlette.datastructures import Headers, QueryParams
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from gateway.errors import Fatal
+from gateway.page.chain import Chain
+from gateway.page.render import render
+from gateway.page.source import Reading, Source
+from gateway.page.views import VIEWS, Request, frame
+from gateway.server.loopback import HttpServer, foreign_header
+from gateway.server.signals import stop_requests
+from gateway.store.folder import StateFolder
+from gateway.store.log import Progress, ignore_progress
+
+T = TypeVar("T")
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_STATIC = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+async def serve(
+    folder: StateFolder,
+    listener: socket.socket,
+    indexing: AbstractContextManager[Progress],
+    on_ready: Callable[[str], None],
+) -> None:
+    """Run until told to stop. `on_ready` is given the URL."""
+    with (
+        stop_requests() as stop,
+        tempfile.TemporaryDirectory(prefix="agents-mcp-page-") as scratch,
+        closing(Source(folder, Path(scratch))) as source,
+    ):
+        chain = Chain(source)
+        page = Page(source, chain)
+
+        async def run() -> None:
+            with indexing as progress:
+                await _read(source, frame, progress)  # any index is built now, in plain sight
+            serving.start_soon(chain.run)
+            serving.start_soon(HttpServer(page, listener).run)
+            on_ready(f"http://127.0.0.1:{listener.getsockname()[1]}/{page.key}/")
+
+        async with trio.open_nursery() as serving:
+            serving.start_soon(run)
+            await stop.wait()
+            serving.cancel_scope.cancel()
+
+
+class Page:
+    """An ASGI app. The key is in the path because a cookie would go to every port of the host."""
+
+    def __init__(self, source: Source, chain: Chain) -> None:
+        self.key = secrets.token_urlsafe(24)
+        self._source = source
+        self._chain = chain
+        self._static = {
+            name: (files(__package__) / "static" / name).read_bytes() for name in _STATIC
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            response = await self._respond(scope)
+            response.headers.update(_HEADERS)
+            await response(scope, receive, send)
+
+    async def _respond(self, scope: Scope) -> Response:
+        if header := foreign_header(Headers(scope=scope)):
+            status = 421 if header == "host" else 403
+            return PlainTextResponse(f"This {header} is not allowed.", status)
+        key, slash, name = scope["path"].removeprefix("/").partition("/")
+        if not hmac.compare_digest(key.encode(errors="replace"), self.key.encode()):
+            return PlainTextResponse("Open the URL that `ui` printed. It changes each time.", 403)
+        if scope["method"] != "GET":
+            return PlainTextResponse("This page is read-only.", 405, {"Allow": "GET"})
+        if not slash:
+            return RedirectResponse(f"/{self.key}/")
+        if name in _STATIC:
+            return Response(self._static[name], media_type=_STATIC[name])
+        self._chain.want()
+        view = partial(self._view, name, QueryParams(scope["query_string"]))
+        try:
+            return await _read(self._source, view)
+        except (Fatal, OSError) as error:
+            return PlainTextResponse(f"The log can't be read: {error}", 503)
+
+    def _view(self, name: str, query: QueryParams, reading: Reading) -> Response:
+        try:
+            if name not in VIEWS:
+                raise Fatal("There is no such page.")
+            template, view = VIEWS[name]
+            values, status = view(Request(reading, query)), 200
+        except Fatal as error:
+            template, values, status = "missing", {"message": str(error)}, 404
+        html = render(template, view=name, chain=self._chain, **values, **frame(reading))
+        return HTMLResponse(html, status)
+
+
+async def _read(
+    source: Source, query: Callable[[Reading], T], progress: Progress = ignore_progress
+) -> T:
+    def advance(fraction: float) -> None:
+        trio.from_thread.check_cancelled()  # so that a stop needn't wait for a whole index
+        progress(fraction)
+
+    return await trio.to_thread.run_sync(source.read, query, advance)

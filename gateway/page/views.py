@@ -1,0 +1,172 @@
+"""What each view shows: a function from a request to its template's values."""
+
+import heapq
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import islice, takewhile
+
+from msgspec import Struct
+from starlette.datastructures import QueryParams
+
+from eventlog import BlobStore, DamagedLog, timestamp
+from gateway.audit import overview
+from gateway.audit.story import ABSENT, read_text, tell
+from gateway.audit.times import parse_point, parse_time
+from gateway.audit.trail import Filter
+from gateway.domain import events as ev
+from gateway.domain.tags import KINDS
+from gateway.domain.values import Output, Text
+from gateway.errors import Fatal
+from gateway.page import charts
+from gateway.page.source import Reading
+from gateway.store.log import Recorded
+
+Values = dict[str, object]
+
+WINDOW_HOURS = {"1h": 1, "6h": 6, "24h": 24, "7d": 7 * 24, "30d": 30 * 24, "all": None}
+PAGE_EVENTS = 100
+_MOST_BARS, _MOST_LANES, _MOST_COLUMNS, _MOST_REFUSALS = 300, 14, 96, 6
+_MOST_TURNS = 20
+_OUTPUT_BYTES = 32 << 10
+
+
+class Request(Struct, frozen=True):
+    reading: Reading
+    query: QueryParams
+
+
+def frame(reading: Reading) -> Values:
+    """What surrounds every view."""
+    return {
+        "repairs": list(reading.latest(Filter({"type": ("log_repaired",)}))),
+        "damage": reading.damage,
+        "ends_early": reading.ends_early,
+        "is_live": reading.folder.running_gateway() is not None,
+    }
+
+
+def _overview(request: Request) -> Values:
+    reading, window = request.reading, request.query.get("window", "")
+    window = window if window in WINDOW_HOURS else "24h"
+    start, end = _stretch(reading, WINDOW_HOURS[window])
+    work = overview.work_since(reading.index, start, _MOST_BARS)
+    lanes = charts.lanes(work.newest, _MOST_LANES)
+    # The timeline closes in on its tasks, which would be specks on the axis of a month.
+    first = min((lane[-1].queued.at for lane in lanes), default=start)
+    axis = charts.Axis.between(max(first, start), end)
+    edges = charts.Axis.between(start, end).edges(_MOST_COLUMNS)
+    edges[0] = max(edges[0], start)
+    return {
+        "windows": WINDOW_HOURS,
+        "window": window,
+        "start": start,
+        "end": end,
+        "work": work,
+        "lanes": [[charts.bar(task, axis) for task in reversed(lane)] for lane in lanes],
+        "lane_axis": axis,
+        "activity": overview.activity(reading.index, edges),
+        "activity_axis": charts.Axis.between(edges[0], edges[-1]),
+        "refusals": _refusals(reading, start),
+    }
+
+
+def _stretch(reading: Reading, hours: int | None) -> tuple[str, str]:
+    """With no gateway running it ends at the last event, so that an old copy isn't blank."""
+    first, last = overview.extent(reading.index) or (timestamp(), timestamp())
+    end = max(last, timestamp()) if reading.folder.running_gateway() else last
+    start = timestamp(datetime.fromisoformat(end) - timedelta(hours=hours)) if hours else first
+    return max(start, first), end
+
+
+def _refusals(reading: Reading, since: str) -> list[Recorded]:
+    each = (reading.latest(Filter({kind: (value,)})) for kind, value in overview.REFUSALS.items())
+    merged = heapq.merge(*each, key=lambda found: -found[0].seq)
+    return list(islice(takewhile(lambda found: found[0].at >= since, merged), _MOST_REFUSALS))
+
+
+def _story(kind: str, request: Request) -> Values:
+    """As it was at the event `at`. Without one, as it is now."""
+    reading, id_ = request.reading, request.query.get("id", "")
+    with suppress(DamagedLog, Fatal):  # a whole id still works
+        id_ = reading.trail.resolve(id_, (kind,))[1]
+    events = list(reading.latest(Filter({kind: (id_,)})))[::-1]
+    # A call may be on record before the task that it made, and there is nothing to tell till then.
+    queued = [n for n, (_, event) in enumerate(events) if isinstance(event, ev.TaskQueued)]
+    if not queued:
+        part = "What can be read of the log" if reading.damage else "The log"
+        raise Fatal(f"{part} has no {kind} {id_!r}.")
+    at = _seq(request.query, "at") or events[-1][0].seq
+    told = events[: max(sum(entry.seq <= at for entry, _ in events), queued[0] + 1)]
+    story = tell(told, reading.folder.blobs, kind)
+    hidden = max(len(story.tasks) - _MOST_TURNS, 0)
+    return {
+        "kind": kind,
+        "id": id_,
+        "thread": story.thread,
+        "tasks": story.tasks[hidden:],
+        "hidden": hidden,
+        "earlier_seq": events[queued[hidden] - 1][0].seq if hidden else None,
+        "seqs": [entry.seq for entry, _ in events[queued[0] :]],
+        "current": told[-1],
+        "output": partial(_output, reading.folder.blobs),
+    }
+
+
+def _output(blobs: BlobStore, output: Output) -> str | None:
+    """The masked text, or None if it was pruned."""
+    text = read_text(blobs, Text("", output.masked), _OUTPUT_BYTES)
+    return None if text == ABSENT else text
+
+
+def _events(request: Request) -> Values:
+    query = request.query
+    typed = {
+        name: [value.strip() for value in query.getlist(name) if value.strip()]
+        for name in (*KINDS, "since", "until")
+    }
+    found, mistake, before = [], None, _seq(query, "before")
+    try:
+        latest = request.reading.latest(_filter(request, typed), before)
+        found = list(islice(latest, PAGE_EVENTS + 1))
+    except (ValueError, Fatal) as error:
+        mistake = str(error)
+    return {
+        "typed": typed,
+        "types": ev.TYPES,
+        "mistake": mistake,
+        "events": found[:PAGE_EVENTS],
+        "before": before,
+        "has_older": len(found) > PAGE_EVENTS,
+    }
+
+
+def _filter(request: Request, typed: dict[str, list[str]]) -> Filter:
+    values = {kind: tuple(typed[kind]) for kind in KINDS}
+    for kind in ("task", "thread"):
+        with suppress(DamagedLog):  # whole ids still work
+            whole = (request.reading.trail.resolve(prefix, (kind,))[1] for prefix in typed[kind])
+            values[kind] = tuple(whole)
+    since = parse_time(typed["since"][0]) if typed["since"] else None
+    until = parse_point(typed["until"][0]) if typed["until"] else None
+    return Filter(values, since, until)
+
+
+def _seq(query: QueryParams, name: str) -> int | None:
+    text = query.get(name, "")
+    return int(text) if text.isdecimal() and len(text) <= 18 else None
+
+
+def _chain(request: Request) -> Values:
+    return {"head": next(request.reading.latest(Filter()), None)}
+
+
+# By path: the template, and what fills it.
+VIEWS: dict[str, tuple[str, Callable[[Request], Values]]] = {
+    "": ("overview", _overview),
+    "thread": ("story", partial(_story, "thread")),
+    "task": ("story", partial(_story, "task")),
+    "events": ("events", _events),
+    "chain": ("chain", _chain),
+}

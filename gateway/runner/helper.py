@@ -1,0 +1,80 @@
+"""Running a short-lived helper, which is git, from a worker thread. Everything here blocks."""
+
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from io import BufferedReader
+from pathlib import Path
+from typing import IO, cast
+
+import psutil
+
+from gateway.runner.programs import ProgramError
+
+if sys.platform == "win32":
+    _FLAGS = subprocess.CREATE_NO_WINDOW
+else:
+    _FLAGS = 0
+
+
+class Helper:
+    def __init__(self, process: subprocess.Popen[bytes], errors: IO[bytes]) -> None:
+        self.stdout = cast(BufferedReader, process.stdout)
+        self.timed_out = False
+        self._process = process
+        self._errors = errors
+
+    def finish(self) -> tuple[int, str]:
+        """The exit code and stderr. Call it once stdout has been read to its end."""
+        code = self._process.wait()
+        self._errors.seek(0)
+        return code, self._errors.read(4000).decode(errors="replace")
+
+    def kill(self) -> None:
+        if sys.platform == "win32" and self._process.poll() is None:
+            with suppress(psutil.Error):  # the git.exe on the PATH only starts the real one
+                for child in psutil.Process(self._process.pid).children(recursive=True):
+                    child.kill()
+        self._process.kill()
+
+    def _time_out(self) -> None:
+        self.timed_out = True
+        self.kill()
+
+
+@contextmanager
+def helper(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], timeout_s: float, stdin: bytes = b""
+) -> Iterator[Helper]:
+    """Leaving the block ends the program, so a reader that has enough can simply stop."""
+    with ExitStack() as stack:
+        # Files rather than pipes, which would each need a thread to keep them from filling up.
+        errors = stack.enter_context(tempfile.TemporaryFile())
+        source: IO[bytes] | int = subprocess.DEVNULL
+        if stdin:
+            source = stack.enter_context(tempfile.TemporaryFile())
+            source.write(stdin)
+            source.seek(0)
+        try:
+            process = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env=env,
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                bufsize=1 << 16,
+                creationflags=_FLAGS,
+            )
+        except OSError as error:
+            raise ProgramError(f"Can't start {argv[0]}: {error.strerror}.") from None
+        running = Helper(stack.enter_context(process), errors)
+        stack.callback(running.kill)
+        timer = threading.Timer(timeout_s, running._time_out)
+        timer.daemon = True
+        timer.start()
+        stack.callback(timer.cancel)
+        yield running

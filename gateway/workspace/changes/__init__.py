@@ -1,0 +1,1 @@
+"""Snapshots of a folder, private copies, and merging and applying their changes."""

@@ -1,0 +1,144 @@
+"""Putting planned edits into a project, and taking them out again.
+
+Both versions of every file are staged first, so that the edits can be undone after a crash.
+A file that is at neither version has been edited by someone meanwhile, and is left alone.
+"""
+
+import json
+import os
+import stat
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+import eventlog
+from eventlog import BlobStore
+from gateway.workspace.changes.snapshots import MAX_FILE_BYTES
+from gateway.workspace.files.handles import is_real
+
+TEMPORARY = ".agents-mcp-gateway.tmp"  # one fixed name, so that what a crash left can be found
+
+
+class Version(Struct, frozen=True):
+    digest: str  # of the content, or of a link's target
+    mode: int
+    is_link: bool
+
+
+class Edit(Struct, frozen=True):
+    path: str
+    old: Version | None
+    new: Version | None
+
+
+class Staging:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.blobs = BlobStore(folder / "blobs")
+        self._plan = folder / "edits.json"
+
+    def save(self, edits: list[Edit]) -> None:
+        eventlog.make_folder(self.folder)
+        # json rather than msgspec, which refuses the surrogates of a name that isn't UTF-8.
+        eventlog.write_atomically(self._plan, json.dumps(msgspec.to_builtins(edits)).encode())
+
+    def load(self) -> list[Edit]:
+        if not self._plan.exists():
+            return []
+        return msgspec.convert(json.loads(self._plan.read_bytes()), list[Edit])
+
+
+def version_at(path: Path, staged: BlobStore | None = None) -> Version | None:
+    """None if no file is there. Raises OSError for one that can't be saved and put back."""
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return None
+    is_link = stat.S_ISLNK(status.st_mode)
+    if not (is_link or stat.S_ISREG(status.st_mode)) or status.st_size > MAX_FILE_BYTES:
+        raise OSError(f"{path} is not an ordinary file")
+    content = os.fsencode(os.readlink(path)) if is_link else path.read_bytes()
+    digest = staged.put(content) if staged else sha256(content).hexdigest()
+    return Version(digest, 0 if is_link else stat.S_IMODE(status.st_mode), is_link)
+
+
+def perform(root: Path, edits: list[Edit], staged: BlobStore, begun: list[Edit]) -> None:
+    """Raises OSError, perhaps halfway; then `undo` those that are in `begun`."""
+    for edit in edits:
+        if not _is_at(root / edit.path, edit.old):
+            raise OSError(f"{edit.path} changed while the changes were being applied")
+        begun.append(edit)
+        _put(root, edit.path, edit.new, staged)
+
+
+def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
+    """Safe to repeat. Returns the paths that are not as they were."""
+    stuck = []
+    for edit in reversed(edits):
+        target = root / edit.path
+        try:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                target.with_name(TEMPORARY).unlink()
+            if _is_at(target, edit.new) or (edit.old is None and _is_at(target, None)):
+                _put(root, edit.path, edit.old, staged)
+            elif edit.old and _is_at(target, edit.old):
+                _set_mode(target, edit.old)
+            else:
+                stuck.append(edit.path)
+        except OSError:
+            stuck.append(edit.path)
+    return stuck
+
+
+def _is_at(path: Path, version: Version | None) -> bool:
+    """By content alone: not every file system keeps modes."""
+    found = version_at(path) if is_real(path.parent) else None
+    return (found and (found.digest, found.is_link)) == (
+        version and (version.digest, version.is_link)
+    )
+
+
+def _put(root: Path, path: str, version: Version | None, staged: BlobStore) -> None:
+    target = root / path
+    if version is None:
+        if is_real(target.parent):
+            _delete(root, target)
+        return
+    if not is_real(target.parent):
+        raise OSError(f"a link is in the way of {path}")
+    eventlog.make_folder(target.parent)
+    if target.is_dir() and not target.is_symlink():
+        for folder, _, _ in os.walk(target, topdown=False):
+            os.rmdir(folder)  # fails unless the deletions have emptied it
+    temporary = target.with_name(TEMPORARY)
+    temporary.unlink(missing_ok=True)
+    if version.is_link:
+        temporary.symlink_to(os.fsdecode(staged.get(version.digest)))
+    else:
+        eventlog.write_new(temporary, staged.get(version.digest))
+        _set_mode(temporary, version)
+    os.replace(temporary, target)
+    eventlog.sync_folder(target.parent)
+
+
+def _set_mode(path: Path, version: Version) -> None:
+    if not version.is_link and stat.S_IMODE(path.stat().st_mode) != version.mode:
+        path.chmod(version.mode)
+
+
+def _delete(root: Path, target: Path) -> None:
+    """And the folders that this leaves empty, as git does."""
+    if target.is_symlink() or target.is_file():
+        target.unlink()
+    folder = target.parent
+    with suppress(OSError):
+        while folder != root:
+            folder.rmdir()
+            folder = folder.parent
+    if folder.is_dir():
+        eventlog.sync_folder(folder)

@@ -1,0 +1,220 @@
+"""Working out what applying a copy's changes would do to each file of the project."""
+
+import os
+import posixpath
+import re
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from eventlog import BlobStore
+from gateway.errors import Refusal, listed
+from gateway.workspace.changes.applying import TEMPORARY, Edit, Version, version_at
+from gateway.workspace.changes.copies import is_under
+from gateway.workspace.changes.snapshots import MAX_FILE_BYTES, TOO_LARGE, Snapshots
+from gateway.workspace.files import paths
+from gateway.workspace.files.blocklist import fold
+from gateway.workspace.files.handles import is_real
+from gateway.workspace.files.policy import Policy
+from gateway.workspace.git.command import GitFailed
+
+# These would run code, or widen permissions, the next time the user starts an agent.
+_AGENT_SETTINGS = {".claude", ".codex", ".mcp.json"}
+_ABSENT, _LINK, _EXECUTABLE = "000000", "120000", "100755"
+
+Content = tuple[bool, bytes] | None  # whether it is a link, and its bytes; None if it is absent
+
+
+class Delta(Struct, frozen=True):
+    """One file's change between two trees, in git's modes and ids."""
+
+    path: str
+    old_mode: str
+    new_mode: str
+    old_id: str
+    new_id: str
+
+
+class Source(Struct, frozen=True):
+    """A copy, and the project that it came from."""
+
+    snapshots: Snapshots
+    copy: Policy
+    project: Policy
+    extras: tuple[str, ...]  # the config's `copy_files`
+    around_setup: tuple[str, ...]  # the trees before and after `setup`, if that changed anything
+
+
+class _Clash(Exception):
+    pass
+
+
+def sort_changes(source: Source, baseline: str, tree: str) -> tuple[list[Delta], list[str]]:
+    """The changes that may be applied, and the paths that are withheld."""
+    deltas = list(_deltas(source.snapshots, baseline, tree))
+    withheld = {delta.path for delta in deltas if _is_withheld(source, delta)}
+    if withheld:  # half a rename would be a deletion that nobody has reviewed
+        for change in source.snapshots.compare(baseline, tree).changes():
+            withheld.update(change.names if withheld.intersection(change.names) else ())
+        # And so would a folder that has made way for a withheld link.
+        withheld |= {
+            d.path for d in deltas if withheld & {p.as_posix() for p in Path(d.path).parents}
+        }
+    return [delta for delta in deltas if delta.path not in withheld], sorted(withheld)
+
+
+def plan(
+    source: Source, deltas: list[Delta], staged: BlobStore, checkpoint: Callable[[], None]
+) -> list[Edit]:
+    """Stage every old and new version, deletions first. Changes nothing in the project."""
+    snapshots, deleted = source.snapshots, {d.path for d in deltas if d.new_mode == _ABSENT}
+    twins = {path.casefold(): path for path in deleted}
+    by_setup = _deltas(snapshots, *source.around_setup) if source.around_setup else ()
+    originals = {(delta.path, delta.new_id): delta for delta in by_setup}
+    edits, clashes = [], []
+    deltas = sorted(deltas, key=lambda delta: delta.path not in deleted)
+    with closing(_sides(snapshots, deltas)) as sides:
+        for delta, base, theirs in sides:
+            checkpoint()
+            bases = [base]
+            # The project never had what `setup` wrote, and the agent's edit may need that.
+            if original := originals.get((delta.path, delta.old_id)):
+                bases += [before for _, before, _ in _sides(snapshots, [original])]
+            try:
+                twin = twins.get(delta.path.casefold(), delta.path)
+                ours = _ours(source.project.root, delta.path, deleted, twin, staged)
+                mine = (ours.is_link, staged.get(ours.digest)) if ours else None
+                merged = _version(delta, ours, _merge(snapshots, bases, mine, theirs), staged)
+            except _Clash:
+                clashes.append(paths.shown(delta.path))
+                continue
+            if merged != ours:
+                edits.append(Edit(delta.path, ours, merged))
+    if clashes:
+        raise Refusal(
+            "conflict",
+            f"Nothing was applied. The project has changed too, in: {listed(clashes[:30])}. Either "
+            "have the agent make those lines exactly as the project has them (see read_file), "
+            "apply, and then have it redo its edit; or use create_task, which gets a fresh copy.",
+        )
+    return edits
+
+
+def _deltas(snapshots: Snapshots, old: str, new: str) -> Iterator[Delta]:
+    with snapshots.git.stream("diff-tree", "-r", "--raw", "--no-renames", "-z", old, new) as output:
+        fields = output.fields()
+        for facts, path in zip(fields, fields, strict=False):
+            yield Delta(path, *facts[1:].split(" ")[:4])
+
+
+def _is_withheld(source: Source, delta: Delta) -> bool:
+    if _is_reserved(source, delta.path):
+        return True
+    if delta.new_mode != _LINK:
+        return False
+    [link] = map(os.fsdecode, source.snapshots.contents([delta.new_id]))
+    if "/../" in re.sub(r"^(\.\.?/)*", "", link) + "/":
+        return True  # a later change could turn the folder before that `..` into a link
+    target = posixpath.join(posixpath.dirname(delta.path), link)
+    try:
+        # Followed in both, since each may have links that the other lacks.
+        ends = [paths.clean(target), source.copy.follow(target), source.project.follow(target)]
+    except Refusal:
+        return True
+    return any(_is_reserved(source, end) for end in ends)
+
+
+def _is_reserved(source: Source, path: str) -> bool:
+    is_setting = not _AGENT_SETTINGS.isdisjoint(fold(path).split("/"))
+    is_scratch = posixpath.basename(path) == TEMPORARY
+    return is_setting or is_scratch or source.project.blocks(path) or is_under(path, source.extras)
+
+
+def _ours(root: Path, path: str, deleted: set[str], twin: str, staged: BlobStore) -> Version | None:
+    """What the project has at a path, once the deletions are done."""
+    for parent in reversed(Path(path).parents[:-1]):
+        if parent.as_posix() in deleted:
+            return None
+        if os.path.lexists(root / parent) and not _is_plain_folder(root / parent):
+            if path in deleted:
+                return None
+            raise _Clash
+    target = root / path
+    if _is_plain_folder(target):
+        if not deleted.issuperset(_files_below(root, target)):
+            raise _Clash  # among them may be files that were left out of the copy
+        return None
+    # Where letter case doesn't count, a rename from `a` to `A` finds the old file in its way.
+    if twin != path and target.exists() and (root / twin).exists() and target.samefile(root / twin):
+        return None
+    try:
+        return version_at(target, staged)
+    except OSError:
+        raise _Clash from None
+
+
+def _sides(snapshots: Snapshots, deltas: list[Delta]) -> Generator[tuple[Delta, Content, Content]]:
+    """Each delta with its old and new content, from one run of git."""
+
+    def ends(delta: Delta) -> tuple[tuple[str, str], ...]:
+        return (delta.old_mode, delta.old_id), (delta.new_mode, delta.new_id)
+
+    ids = [id_ for delta in deltas for mode, id_ in ends(delta) if mode != _ABSENT]
+    with closing(snapshots.contents(ids)) as contents:
+        for delta in deltas:
+            old, new = [
+                None if mode == _ABSENT else (mode == _LINK, next(contents))
+                for mode, _ in ends(delta)
+            ]
+            if any(side and side[1].startswith(TOO_LARGE) for side in (old, new)):
+                raise Refusal(
+                    "limit",
+                    f"Nothing was applied: {paths.shown(delta.path)} is over "
+                    f"{MAX_FILE_BYTES >> 20} MB. Have the agent remove it if it is new. The user "
+                    "can also take any file from the thread's `cwd`.",
+                )
+            yield delta, old, new
+
+
+def _merge(snapshots: Snapshots, bases: list[Content], mine: Content, theirs: Content) -> Content:
+    """From the first base that gives no clash."""
+    for base in bases:
+        if mine in (base, theirs):
+            return theirs
+        if base == theirs and mine:  # only the mode has changed
+            return mine
+        if base and mine and theirs and not (base[0] or mine[0] or theirs[0]):
+            with suppress(GitFailed):  # overlapping changes, or a binary file
+                return False, _merge_text(snapshots, mine[1], base[1], theirs[1])
+    raise _Clash
+
+
+def _version(
+    delta: Delta, ours: Version | None, merged: Content, staged: BlobStore
+) -> Version | None:
+    if merged is None:
+        return None
+    mode = ours.mode if ours and not ours.is_link else 0o644
+    if delta.new_mode != delta.old_mode or not ours:
+        mode = mode | (mode & 0o444) >> 2 if delta.new_mode == _EXECUTABLE else mode & ~0o111
+    return Version(staged.put(merged[1]), 0 if merged[0] else mode, merged[0])
+
+
+def _merge_text(snapshots: Snapshots, *versions: bytes) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [Path(scratch, name) for name in ("ours", "base", "theirs")]
+        for file, content in zip(files, versions, strict=True):
+            file.write_bytes(content)
+        return snapshots.git.run("merge-file", "--stdout", *map(str, files))
+
+
+def _is_plain_folder(path: Path) -> bool:
+    return path.is_dir() and is_real(path)
+
+
+def _files_below(root: Path, folder: Path) -> Iterable[str]:
+    found = (path for path in folder.rglob("*") if not _is_plain_folder(path))
+    return (path.relative_to(root).as_posix() for path in found)

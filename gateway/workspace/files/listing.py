@@ -1,0 +1,87 @@
+"""Walking a project's folders, no further than the reader goes."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.errors import Refusal
+from gateway.workspace.files import paths
+from gateway.workspace.files.policy import Policy, unreadable
+from gateway.workspace.git.command import Git, without_repository
+
+
+class Entry(Struct):
+    path: str
+    type: Literal["file", "directory"]
+    size: int | None
+
+
+class Listing:
+    """`rules` is git with the ignore rules of the policy's root, or None without git."""
+
+    def __init__(self, policy: Policy, rules: Git | None) -> None:
+        self._policy = policy
+        self._ignored = _ignored(rules, "") if rules else set()
+
+    def entries(self, folder: str, depth: int, globs: list[str] | None) -> Iterator[Entry]:
+        """In name order, each folder followed by what it holds. Globs start at `folder`."""
+        start = self._policy.follow(folder, is_file=False)
+        try:
+            if not stat.S_ISDIR(os.stat(self._policy.root / start).st_mode):
+                raise Refusal("invalid_argument", f"{folder!r} is a file. Use read_file.")
+        except OSError as error:
+            raise unreadable(folder, error) from None
+        for path, found in self._walk(start, depth):
+            below = path[len(start) :].lstrip("/")
+            if globs is None or any(paths.matches(g, p) for g in globs for p in (below, path)):
+                with suppress(OSError, Refusal):
+                    yield self._describe(path, found)
+
+    def _walk(self, folder: str, depth: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        children = self._children(folder)
+        if folder and any(child.name == ".git" for child in children):
+            with suppress(Refusal), without_repository(self._policy.root / folder) as nested:
+                self._ignored |= _ignored(nested, f"{folder}/")
+        for child in children:
+            path = f"{folder}/{child.name}" if folder else child.name
+            is_folder = child.is_dir(follow_symlinks=False)
+            if path not in self._ignored and not self._policy.blocks(path, is_file=not is_folder):
+                yield path, child
+                if is_folder and depth > 1:
+                    yield from self._walk(path, depth - 1)
+
+    def _children(self, folder: str) -> list[os.DirEntry[str]]:
+        """Nothing for a link or a junction, also one that is swapped in while it is read."""
+        policy = self._policy
+        for _ in range(3):
+            with suppress(OSError, Refusal):
+                before = policy.fingerprint([folder])
+                if policy.follow(folder, is_file=False) != folder:
+                    break
+                with os.scandir(policy.root / folder) as scan:
+                    children = sorted(scan, key=lambda child: child.name)
+                if policy.fingerprint([folder]) == before:
+                    return children
+        return []
+
+    def _describe(self, path: str, found: os.DirEntry[str]) -> Entry:
+        """A link stands for what it leads to, and is left out if that is refused."""
+        status = found.stat(follow_symlinks=False)
+        if not stat.S_ISREG(status.st_mode):
+            target = self._policy.follow(path, is_file=not found.is_dir())
+            status = os.lstat(self._policy.root / target)
+        if stat.S_ISDIR(status.st_mode):
+            return Entry(paths.shown(path), "directory", None)
+        if stat.S_ISREG(status.st_mode):
+            return Entry(paths.shown(path), "file", status.st_size)
+        raise OSError("neither a file nor a folder")
+
+
+def _ignored(git: Git, prefix: str) -> set[str]:
+    options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
+    with git.stream("ls-files", *options) as output:
+        return {prefix + path.rstrip("/") for path in output.fields()}

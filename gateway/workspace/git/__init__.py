@@ -1,0 +1,1 @@
+"""Running git safely, and reading status, diffs and history with it."""

@@ -1,0 +1,183 @@
+"""Running git so that it runs nothing else, takes no lock and changes nothing.
+
+A repository's config can name programs: a file-system monitor, hooks, filters, diff drivers,
+signature checkers, and transports that fetch missing objects. Each is switched off here or by a
+flag in `DIFF_FLAGS`.
+"""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from io import BufferedReader
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.errors import Refusal
+from gateway.runner.environment import child_environment
+from gateway.runner.helper import Helper, helper
+from gateway.runner.programs import ProgramError, resolve
+
+TIMEOUT_S = 45
+
+DIFF_FLAGS = (
+    *("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames"),
+    *("--ignore-submodules=dirty", "--submodule=short", "--src-prefix=a/", "--dst-prefix=b/"),
+)
+_SETTINGS = {
+    "core.fsmonitor": "false",
+    "core.hooksPath": os.devnull,
+    "core.quotePath": "false",
+    "core.splitIndex": "false",
+    "diff.autoRefreshIndex": "false",
+    "diff.orderFile": os.devnull,
+    "diff.suppressBlankEmpty": "false",
+    "gc.auto": "0",
+    "i18n.logOutputEncoding": "UTF-8",
+    "log.follow": "false",
+    "log.showSignature": "false",
+    "maintenance.auto": "false",
+}
+_VARIABLES = {
+    "GIT_ALLOW_PROTOCOL": "none",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LANGUAGE": "en",
+    "LC_ALL": "C.UTF-8",
+}
+_OLDEST = (2, 31)  # reads settings from the environment
+
+
+class GitFailed(Refusal):
+    def __init__(self, stderr: str) -> None:
+        super().__init__("unavailable", f"git failed: {stderr.strip()}")
+        self.stderr = stderr
+
+
+class Git(Struct, frozen=True):
+    """git, in one folder."""
+
+    cwd: Path
+    settings: Mapping[str, str] = {}
+    variables: Mapping[str, str] = {}
+    timeout_s: float = TIMEOUT_S
+
+    def using(self, settings: Mapping[str, str] | None = None, **variables: str) -> "Git":
+        settings = {**self.settings, **(settings or {})}
+        return replace(self, settings=settings, variables={**self.variables, **variables})
+
+    def run(self, *arguments: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> bytes:
+        with self.stream(*arguments, stdin=stdin, ok=ok) as output:
+            return output.read()
+
+    def line(self, *arguments: str, ok: tuple[int, ...] = (0,)) -> str:
+        return os.fsdecode(self.run(*arguments, ok=ok)).removesuffix("\n")
+
+    @contextmanager
+    def stream(
+        self, *arguments: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)
+    ) -> Iterator["Output"]:
+        """Leaving the block early ends git. Reading to the end raises if git failed."""
+        program, base = _installed(os.environ.get("PATH"), os.environ.get("HOME"))
+        env = {**base, **self.variables}
+        settings = {**_SETTINGS, **self.settings}
+        env["GIT_CONFIG_COUNT"] = str(len(settings))
+        for number, (key, value) in enumerate(settings.items()):
+            env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
+        try:
+            with helper((*program, *arguments), self.cwd, env, self.timeout_s, stdin) as running:
+                yield Output(running, ok)
+        except ProgramError as error:
+            raise Refusal("unavailable", str(error)) from None
+
+
+class Output:
+    """git's stdout, in bounded pieces."""
+
+    def __init__(self, running: Helper, ok: tuple[int, ...]) -> None:
+        self._running = running
+        self._stdout: BufferedReader = running.stdout
+        self._ok = ok
+
+    def read(self) -> bytes:
+        data = self._stdout.read()
+        self._ended()
+        return data
+
+    def lines(self, limit: int = 1 << 16) -> Iterator[bytes]:
+        """With their line feeds. A line longer than `limit` comes in pieces."""
+        yield from iter(lambda: self._stdout.readline(limit), b"")
+        self._ended()
+
+    def fields(self) -> Iterator[str]:
+        """Output under -z."""
+        rest = b""
+        while chunk := self._stdout.read1():
+            *whole, rest = (rest + chunk).split(b"\0")
+            yield from (field.decode(errors="surrogateescape") for field in whole)
+        self._ended()
+
+    def objects(self) -> Iterator[bytes]:
+        """Output of `cat-file --batch`."""
+        while header := self._stdout.readline():
+            if header.endswith(b" missing\n"):
+                raise GitFailed(header.decode())
+            content = self._stdout.read(int(header.split()[-1]))
+            if self._stdout.read(1):  # otherwise it was cut off, and git has failed
+                yield content
+        self._ended()
+
+    def _ended(self) -> None:
+        code, stderr = self._running.finish()
+        if self._running.timed_out:
+            raise Refusal("limit", "git took too long. Narrow the request.")
+        if code not in self._ok:
+            raise GitFailed(stderr)
+
+
+@contextmanager
+def without_repository(folder: Path) -> Iterator[Git]:
+    """git in a plain folder, with an empty repository kept elsewhere, for its ignore rules."""
+    with tempfile.TemporaryDirectory() as empty:
+        make_git_dir(Path(empty))
+        yield Git(folder).using(GIT_DIR=empty, GIT_WORK_TREE=str(folder))
+
+
+def make_git_dir(path: Path) -> None:
+    """The least that git takes for a repository. It stores files exactly as they are."""
+    for name in ("objects", "refs", "info"):
+        (path / name).mkdir(parents=True, exist_ok=True)
+    (path / "info" / "attributes").write_bytes(
+        b"* -text -filter -ident -working-tree-encoding !diff\n"
+    )
+    (path / "HEAD").write_bytes(b"ref: refs/heads/main\n")
+
+
+def git_problem() -> str | None:
+    """Why git can't be used, if it can't."""
+    try:
+        _installed(os.environ.get("PATH"), os.environ.get("HOME"))
+    except Refusal as refusal:
+        return refusal.message
+    return None
+
+
+@lru_cache(maxsize=1)
+def _installed(*cache_key: str | None) -> tuple[tuple[str, ...], dict[str, str]]:
+    env = child_environment(fixed=_VARIABLES)
+    try:
+        program = resolve(["git"], env)
+        with helper((*program, "--version"), Path(program[0]).parent, env, TIMEOUT_S) as running:
+            version = tuple(map(int, re.findall(rb"\d+", running.stdout.read())[:2]))
+    except ProgramError:
+        version = ()
+    if version < _OLDEST:
+        raise Refusal("unavailable", "This needs git 2.31 or later on the gateway's PATH.")
+    return program, env

@@ -1,0 +1,108 @@
+"""Asking git for a diff, a page at a time and under the policy."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from gateway.errors import Refusal
+from gateway.masking import KEY_BYTES, Masker, key_material
+from gateway.workspace.files.policy import Policy
+from gateway.workspace.git import patches
+from gateway.workspace.git.command import DIFF_FLAGS, Git
+from gateway.workspace.git.patches import Change, Page
+from gateway.workspace.git.repository import Repository
+
+
+class Request(Struct, frozen=True):
+    path: str  # only what is at or below it; empty for all
+    start: tuple[int, int]
+    budget: int
+    masker: Masker
+
+
+class Comparison(Struct, frozen=True):
+    """Two trees, or one tree and the working tree."""
+
+    git: Git
+    sides: tuple[str, ...]
+    prefix: str = ""
+
+    def changes(self) -> list[Change]:
+        with self.git.stream(*self._command("--name-status", "-z")) as output:
+            return list(patches.parse_changes(output.fields()))
+
+    @contextmanager
+    def patch(self, *options: str, only: tuple[str, ...] = (".",)) -> Iterator[Iterator[bytes]]:
+        with self.git.stream(*self._command("--patch", *options, only=only)) as output:
+            yield output.lines()
+
+    def keys_in(self, change: Change) -> set[str]:
+        """The private keys that a file's hunks touch, from a patch with room for whole keys."""
+        found: set[str] = set()
+        with self.patch("--unified=300", only=change.names) as lines:
+            text = ""
+            while batch := b"".join(islice(lines, 1000)):
+                text = text[-KEY_BYTES:] + batch.decode("latin-1")
+                found |= key_material(text)
+        return found
+
+    def _command(self, *options: str, only: tuple[str, ...] = (".",)) -> tuple[str, ...]:
+        return ("diff", *DIFF_FLAGS, "--relative", *options, *self.sides, "--", *only)
+
+
+def visible(changes: list[Change], policy: Policy, path: str) -> tuple[list[Change], int]:
+    """The changes at or below a path that may be shown, and how many may not.
+
+    A rename is hidden if either name is blocked: its two ends hold the same secret.
+    """
+    below = f"{path}/" if path else ""
+    asked = [c for c in changes if any(f"{name}/".startswith(below) for name in c.names)]
+    allowed = [change for change in asked if not any(map(policy.blocks, change.names))]
+    return allowed, len(asked) - len(allowed)
+
+
+def read_page(comparison: Comparison, policy: Policy, request: Request) -> tuple[Page, int]:
+    """A page, and the number of hidden files."""
+    changes, hidden = visible(comparison.changes(), policy, request.path)
+    upcoming = changes[request.start[0] :][: patches.MOST_FILES]
+    if not upcoming:
+        return Page(), hidden
+    on_disk = [change.path for change in upcoming] if len(comparison.sides) == 1 else []
+    for _ in range(3):
+        before = policy.fingerprint(on_disk)
+        with comparison.patch(f"--skip-to={comparison.prefix}{upcoming[0].path}") as lines:
+            page = patches.page(
+                lines, changes, request.start, request.budget, request.masker, comparison.keys_in
+            )
+        if policy.fingerprint(on_disk) == before:
+            return page, hidden
+    raise Refusal("conflict", "The files keep changing while they are read. Try again shortly.")
+
+
+@contextmanager
+def against_working_tree(repository: Repository, base: str) -> Iterator[Comparison]:
+    """git diffs only files that its index knows, so new ones are added to a private copy of it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        index = Path(scratch, "index")
+        with suppress(FileNotFoundError):
+            shutil.copy2(
+                repository.git_dir / "index", index
+            )  # git compares its time with the files'
+        git = repository.git.using({"diff.autoRefreshIndex": "true"}, GIT_INDEX_FILE=str(index))
+        # Entered as empty files, which git then finds changed. `git add` would write an object,
+        # and run git in each submodule under that module's own config.
+        empty = hashlib.new("sha1" if len(base) == 40 else "sha256", b"blob 0\0").hexdigest()
+        with git.stream(
+            "ls-files", "--others", "--exclude-standard", "--full-name", "-z"
+        ) as output:
+            new = [f"100644 {empty}\t{name}\0" for name in output.fields() if name[-1] != "/"]
+        if new:
+            entries = "".join(new).encode(errors="surrogateescape")
+            git.run("update-index", "-z", "--index-info", stdin=entries)
+        yield Comparison(git, (base,), repository.prefix)

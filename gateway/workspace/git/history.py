@@ -1,0 +1,165 @@
+"""A repository's status, log and blame, for one project and under its policy."""
+
+import re
+from collections.abc import Generator
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from gateway.errors import Refusal
+from gateway.masking import Masker
+from gateway.text import encodable, shorten
+from gateway.workspace.files import paths
+from gateway.workspace.files.policy import Policy
+from gateway.workspace.git.command import GitFailed
+from gateway.workspace.git.repository import Repository
+
+STATUS_NAMES = {
+    "M": "modified",
+    "A": "added",
+    "D": "deleted",
+    "R": "renamed",
+    "C": "copied",
+    "T": "type_changed",
+}
+_COMMIT_FORMAT = "--format=%H%x00%aN%x00%at%x00%s%x00%B"
+
+
+class Branch(Struct):
+    branch: str | None = None  # None when HEAD is detached
+    upstream: str | None = None
+    ahead: int = 0
+    behind: int = 0
+
+
+class FileStatus(Struct):
+    path: str
+    status: str
+    staged: bool
+    unstaged: bool
+    renamed_from: str | None = None
+
+
+class Commit(Struct):
+    commit: str
+    author: str
+    date: str
+    subject: str
+
+
+class Blamed(Struct):
+    line: int
+    commit: str | None  # None if it is not committed yet
+    author: str
+    date: str
+    text: str
+
+
+def status(repository: Repository, policy: Policy, branch: Branch) -> Generator[FileStatus | None]:
+    """The changed files, with None for each that is blocked. Fills in `branch` first."""
+    options = ("--porcelain=v2", "-z", "--branch", "--untracked-files=all", "--find-renames")
+    scope = ("--", ".") if repository.prefix else ()
+    with repository.git.stream("status", *options, "--ignore-submodules=dirty", *scope) as output:
+        fields = output.fields()
+        for field in fields:
+            if field.startswith("#"):
+                _read_header(field, branch)
+                continue
+            kind, code = field[0], field[2:4]
+            names = [field.split(" ", {"1": 8, "2": 9, "u": 10}.get(kind, 1))[-1]]
+            names += [next(fields)] if kind == "2" else []
+            names = [name.removeprefix(repository.prefix).rstrip("/") or "." for name in names]
+            if any(map(policy.blocks, names)):
+                yield None
+            elif kind in "12":
+                name = STATUS_NAMES.get("D" if "D" in code else code.strip(".")[0], "modified")
+                path, *source = map(paths.shown, names)
+                yield FileStatus(path, name, code[0] != ".", code[1] != ".", *source)
+            else:
+                name = "conflicted" if kind == "u" else "untracked"
+                yield FileStatus(paths.shown(names[0]), name, False, True)
+
+
+def _read_header(header: str, branch: Branch) -> None:
+    match encodable(header).split(" "):
+        case [_, "branch.head", name] if name != "(detached)":
+            branch.branch = name
+        case [_, "branch.upstream", name]:
+            branch.upstream = name
+        case [_, "branch.ab", ahead, behind]:
+            branch.ahead, branch.behind = int(ahead), -int(behind)
+
+
+def log(
+    repository: Repository, ref: str | None, path: str, limit: int, masker: Masker
+) -> list[Commit]:
+    """`ref` may be a range. A project in a subfolder sees only the commits that touch it."""
+    ends = re.split(r"(\.{2,3})", ref or "", maxsplit=1)
+    ends[::2] = [repository.commit(end or "HEAD") if ref else "HEAD" for end in ends[::2]]
+    scope = [path or "."] if path or repository.prefix else []
+    try:
+        found = _commits(repository, masker, f"--max-count={limit}", "".join(ends), "--", *scope)
+    except GitFailed:
+        if ref or repository.head():
+            raise
+        return []
+    return [commit for commit, _ in found]
+
+
+def describe(repository: Repository, commit: str, masker: Masker) -> tuple[Commit, str]:
+    """A commit's fields and its whole message."""
+    return _commits(repository, masker, "--max-count=1", commit, "--")[0]
+
+
+def _commits(repository: Repository, masker: Masker, *selection: str) -> list[tuple[Commit, str]]:
+    with repository.git.stream("log", "-z", "--no-notes", _COMMIT_FORMAT, *selection) as output:
+        fields = map(encodable, output.fields())
+        return [
+            (
+                Commit(
+                    commit, shorten(author, 200), _date(time), shorten(masker.mask(subject), 300)
+                ),
+                message,
+            )
+            for commit, author, time, subject, message in zip(*[fields] * 5, strict=False)
+        ]
+
+
+def blame(
+    repository: Repository, path: str, content: bytes, first: int, texts: list[str]
+) -> list[Blamed]:
+    """Who last changed the lines from `first` on. Both `content` and `texts` came by the policy."""
+    options = ["--incremental", "--no-textconv", "--contents", "-", f"-L{first},+{len(texts)}"]
+    options.append("--no-ignore-revs-file")  # the config may name any file, and an error quotes it
+    try:
+        report = repository.git.run("blame", *options, "--", path, stdin=content)
+    except GitFailed as failure:
+        if "no such" in failure.stderr:
+            raise Refusal("not_found", "This file is not committed yet. Use read_file.") from None
+        raise
+    owners: dict[int, str] = {}
+    facts: dict[tuple[str, str], str] = {}
+    commit = ""
+    for line in report.decode(errors="replace").split("\n"):
+        if header := re.fullmatch(r"([0-9a-f]{40,64}) \d+ (\d+) (\d+)", line):
+            commit, start = header[1], int(header[2])
+            owners |= dict.fromkeys(range(start, start + int(header[3])), commit)
+        else:
+            key, _, value = line.partition(" ")
+            facts[commit, key] = value
+    return [
+        Blamed(
+            line=number,
+            commit=commit if commit.strip("0") else None,
+            author=shorten(facts[commit, "author"], 200) if commit.strip("0") else "Not committed",
+            date=_date(facts[commit, "author-time"]),
+            text=texts[number - first],
+        )
+        for number, commit in sorted(owners.items())
+    ]
+
+
+def _date(seconds: str) -> str:
+    # A commit can claim any time at all.
+    bounded = min(int(seconds) if seconds.isdecimal() else 0, 32_000_000_000)
+    return datetime.fromtimestamp(bounded, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,180 @@
+"""Cutting a patch into pages. Whatever can't be tied to a file that may be shown is dropped."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, groupby
+
+from msgspec import Struct
+
+from gateway.masking import Masker, StreamMasker, may_be_key_material
+from gateway.text import encodable, encoding_of, fit, json_length
+from gateway.workspace.files import paths
+
+MOST_FILES = 100  # named on one page
+NAMES_BUDGET = 10_000
+_LOOKAHEAD_BYTES = 2 << 20  # read past a full page, to count the lines of the files that follow
+_ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    status: str  # git's letter
+    path: str
+    source: str | None = None  # of a rename
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.path, self.source) if self.source else (self.path,)
+
+    @property
+    def header(self) -> bytes:
+        """The line that opens this file's part of a patch."""
+        return b"diff --git %s %s\n" % (
+            _quoted(f"a/{self.source or self.path}"),
+            _quoted(f"b/{self.path}"),
+        )
+
+
+class FileCount(Struct):
+    path: str
+    added: int | None = None  # None for a binary file, or one too far ahead to count
+    removed: int | None = None
+
+
+class Page(Struct):
+    files: list[FileCount] = []  # from this page's first file on
+    text: str = ""
+    shown: list[Change] = []  # whose content is in `text`
+    next: tuple[int, int] | None = None  # the file, and the bytes of its part, to go on from
+
+
+def parse_changes(fields: Iterator[str]) -> Iterator[Change]:
+    """From `git diff --name-status -z`."""
+    for status in fields:
+        source = next(fields) if status[0] in "RC" else None
+        yield Change(status[0], next(fields), source)
+
+
+def parts(lines: Iterable[bytes], changes: list[Change]) -> Iterator[tuple[int, Iterator[bytes]]]:
+    """The lines of each of `changes`, with its number."""
+    numbers = {change.header: number for number, change in enumerate(changes)}
+    current, at_line_start = None, True
+
+    def owner(line: bytes) -> int | None:
+        nonlocal current, at_line_start
+        if at_line_start and line.startswith((b"diff --", b"* Unmerged")):
+            current = numbers.get(line)
+        at_line_start = line.endswith(b"\n")
+        return current
+
+    return ((number, part) for number, part in groupby(lines, owner) if number is not None)
+
+
+def page(
+    lines: Iterable[bytes],
+    changes: list[Change],
+    start: tuple[int, int],
+    budget: int,
+    masker: Masker,
+    keys_in: Callable[[Change], set[str]] | None = None,
+) -> Page:
+    """`keys_in` gives a file's private keys, since a hunk can start in the middle of one."""
+    first, skip = start
+    listed = _listed(changes[first:])
+    result = Page([FileCount(paths.shown(change.path)) for change in listed])
+    if first + len(listed) < len(changes):
+        result.next = (first + len(listed), 0)
+    lookahead, full = _LOOKAHEAD_BYTES, False
+    for number, part in parts(lines, listed):
+        tally = _Tally(part)
+        if not full:
+            offset = 0 if number else skip
+            data = _masked_slice(tally, offset, budget + 1, masker)
+            text, used = _fitting(data, budget, may_split_line=not result.text)
+            if keys_in and may_be_key_material(text):
+                text = Masker(keys_in(listed[number])).mask(text)
+            result.text += text
+            result.shown += [listed[number]] if used else []
+            budget -= json_length(text) - 2
+            if full := used < len(data):
+                result.next = (first + number, offset + used)
+        for line in tally:
+            if (lookahead := lookahead - len(line)) < 0:
+                return result
+        if not tally.binary:
+            result.files[number].added, result.files[number].removed = tally.added, tally.removed
+        if number == len(listed) - 1:
+            break
+    return result
+
+
+class _Tally:
+    """Passes a file's lines on, counting them."""
+
+    def __init__(self, lines: Iterator[bytes]) -> None:
+        self.added = self.removed = 0
+        self.binary = False
+        self._counted = self._count(lines)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._counted
+
+    def _count(self, lines: Iterator[bytes]) -> Iterator[bytes]:
+        in_hunk, at_line_start = False, True
+        for line in lines:
+            if at_line_start and in_hunk and line[:1] in b"+- \\":
+                self.added += line[:1] == b"+"
+                self.removed += line[:1] == b"-"
+            elif at_line_start:
+                in_hunk = line.startswith(b"@@")
+                self.binary |= line.startswith((b"Binary files", b"GIT binary patch"))
+            at_line_start = line.endswith(b"\n")
+            yield line
+
+
+def _listed(changes: list[Change]) -> list[Change]:
+    sizes = accumulate(len(change.path) + 50 for change in changes[:MOST_FILES])
+    return changes[: max(1, sum(size <= NAMES_BUDGET for size in sizes))]
+
+
+def _masked_slice(lines: Iterable[bytes], offset: int, length: int, masker: Masker) -> bytes:
+    """Masked from the part's start, so that no page break can cut a secret in two."""
+    data = b""
+    for piece in StreamMasker(masker).over(lines):
+        data, offset = data + piece[offset:], max(offset - len(piece), 0)
+        if len(data) >= length:
+            break
+    return data[: max(length, 1)]
+
+
+def _fitting(data: bytes, budget: int, *, may_split_line: bool) -> tuple[str, int]:
+    """As many whole lines as the budget holds, and their length in bytes."""
+    exact = data.decode(errors="surrogateescape")
+    end = len(fit(encodable(exact), max(budget, 0)))
+    if len(data) > budget:
+        end = min(end, max(len(exact) - 4, 0))  # the slice may end inside a character
+    if end < len(exact):
+        end = exact.rfind("\n", 0, end) + 1 or (end if may_split_line else 0)
+    used = exact[:end].encode(errors="surrogateescape")
+    return _decoded(used), len(used)
+
+
+def _decoded(patch: bytes) -> str:
+    """A patch holds names and two versions of a file, which need not share an encoding."""
+    lines = patch.split(b"\n")
+    foreign = {line for line in lines if line.decode(errors="ignore").encode() != line}
+    encoding = encoding_of(b"\n".join(line for line in lines if line in foreign)) or "utf-8"
+    return "\n".join(
+        line.decode(encoding if line in foreign else "utf-8", "replace") for line in lines
+    )
+
+
+def _quoted(name: str) -> bytes:
+    """As git writes a name, with core.quotePath off."""
+    raw = name.encode(errors="surrogateescape")
+
+    def escape(match: re.Match[bytes]) -> bytes:
+        byte = match[0][0]
+        return b"\\%c" % _ESCAPES[byte] if byte in _ESCAPES else b"\\%03o" % byte
+
+    escaped = re.sub(rb'[\x00-\x1f\x7f"\\]', escape, raw)
+    return raw if escaped == raw else b'"%s"' % escaped

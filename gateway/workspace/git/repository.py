@@ -1,0 +1,182 @@
+"""Finding a folder's repository, and the commits that a caller names."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec import Struct
+
+from gateway.errors import Refusal, listed
+from gateway.workspace.git.command import Git, GitFailed, without_repository
+
+# A name or an id, then only the suffixes that lead to another commit.
+_REVISION = re.compile(
+    r"(?:@|[^\x00-\x20\x7f:^~@{}\\*?\[-][^\x00-\x20\x7f:^~{}\\*?\[]*?)?(?:@\{\w+\})?(?:[~^]\d*)*"
+)
+
+
+class NoRepository(Refusal):
+    def __init__(self, reason: str) -> None:
+        advice = "list_files, read_file and search_code still work."
+        super().__init__("unavailable", f"{reason} {advice}")
+
+
+class Repository(Struct, frozen=True):
+    git: Git  # runs in the project's folder
+    git_dir: Path
+    common_dir: Path  # differs in a linked worktree
+    prefix: str  # of the project within the repository: empty, or ends in a slash
+
+    def commit(self, revision: str) -> str:
+        """The id of a commit. A tree, a blob and `REV:path` are no way to content."""
+        if not revision or ".." in revision or not _REVISION.fullmatch(revision):
+            message = "Give a branch, a tag or a commit, such as main or HEAD~2, and no path."
+            raise Refusal("invalid_argument", message)
+        if found := self._resolve(revision):
+            return found
+        names = self.git.line(
+            "for-each-ref", "--count=20", "--format=%(refname:short)", "refs/heads", "refs/remotes"
+        )
+        raise Refusal(
+            "not_found", f"There is no commit {revision!r}. Branches: {listed(names.split())}."
+        )
+
+    def head(self) -> str | None:
+        """None before the first commit."""
+        return self._resolve("HEAD")
+
+    def parent(self, commit: str) -> str:
+        """The first parent, or for a first commit the empty tree."""
+        return self._resolve(f"{commit}^") or self.empty_tree()
+
+    def merge_base(self, revision: str) -> str:
+        base = self.git.line("merge-base", self.commit(revision), self.commit("HEAD"), ok=(0, 1))
+        if not base:
+            raise Refusal(
+                "conflict", f"{revision!r} shares no history with HEAD. Pick another base."
+            )
+        return base
+
+    def inherited_ignores(self) -> bytes:
+        """The ignore rules that reach the project from outside its folder, rewritten for it."""
+        above = self.prefix.split("/")[:-1]
+        top = _top(self.git.cwd, self.prefix)
+        sources = [(self.common_dir / "info" / "exclude", above)]
+        sources += [(top.joinpath(*above[:n], ".gitignore"), above[n:]) for n in range(len(above))]
+        rules = [
+            _rebased(rule, way_down)
+            for file, way_down in sources
+            if file.is_file()
+            for rule in os.fsdecode(file.read_bytes()).splitlines()
+        ]
+        return os.fsencode("".join(f"{rule}\n" for rule in rules if rule))
+
+    def empty_tree(self) -> str:
+        return self.git.line("hash-object", "-t", "tree", "--stdin")
+
+    def _resolve(self, revision: str) -> str | None:
+        wanted = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        return self.git.line("rev-parse", *wanted, ok=(0, 1, 128)) or None
+
+
+# Looking takes two or three runs of git, which is more than most requests take themselves.
+_known: dict[Path, tuple[Repository, list[Path], list[object]]] = {}
+
+
+def find_repository(folder: Path) -> Repository:
+    """Raises NoRepository."""
+    if folder in _known:
+        repository, files, signature = _known[folder]
+        if _signature(files) == signature:
+            return repository
+    git = Git(folder)
+    git_dir, common_dir, prefix = _locate(git)
+    files = [common_dir / "config", git_dir / "config.worktree"]
+    if git_dir != folder / ".git":
+        files.append(folder / ".git")
+    signature = _signature(files)
+    with git.stream("config", "--list", "--name-only", "--show-scope", "-z") as output:
+        fields = output.fields()
+        keys = list(zip(fields, fields, strict=False))
+    filters = {key.rpartition(".")[0] for _, key in keys if key.startswith("filter.")}
+    off = {"clean": "", "smudge": "", "process": "", "required": "false"}
+    settings = {f"{name}.{key}": value for name in filters for key, value in off.items()}
+    # Named outright, so that git can't find a repository other than the one that was inspected.
+    pinned = git.using(settings, GIT_DIR=str(git_dir), GIT_WORK_TREE=str(_top(folder, prefix)))
+    repository = Repository(pinned, git_dir, common_dir, prefix)
+    # An included file could change unnoticed.
+    if not any(key.startswith("include") and scope in ("local", "worktree") for scope, key in keys):
+        _known[folder] = repository, files, signature
+    return repository
+
+
+def _locate(git: Git) -> tuple[Path, Path, str]:
+    wanted = ("--git-dir", "--git-common-dir", "--is-inside-work-tree", "--show-prefix")
+    try:
+        lines = git.line("rev-parse", "--path-format=absolute", *wanted).split("\n")
+    except GitFailed as failure:
+        if "not a git repository" in failure.stderr:
+            raise NoRepository("This project is not in a git repository.") from None
+        raise NoRepository(failure.message) from None
+    if len(lines) != 4 or lines[2] != "true":
+        raise NoRepository("This project is not in a git working tree.")
+    git_dir, common_dir, _, prefix = lines
+    if prefix and git.using(GIT_LITERAL_PATHSPECS="0").run("check-ignore", ".", ok=(0, 1)):
+        raise NoRepository("This project is in a folder that its git repository ignores.")
+    return Path(git_dir), Path(common_dir), prefix
+
+
+def _rebased(rule: str, way_down: list[str]) -> str | None:
+    """A gitignore rule as it applies in a subfolder, or None if it doesn't."""
+    sign, pattern = ("!", rule[1:]) if rule.startswith("!") else ("", rule)
+    if "/" not in pattern.rstrip("/ ") or rule.startswith("#"):
+        return rule
+    parts = pattern.lstrip("/").split("/")
+    for name in way_down:
+        if parts[0] == "**":
+            break
+        if len(parts) == 1 or not fnmatchcase(name, parts.pop(0)):
+            return None
+    return f"{sign}/{'/'.join(parts)}" if any(parts) else None
+
+
+def _top(folder: Path, prefix: str) -> Path:
+    return folder.parents[prefix.count("/") - 1] if prefix else folder
+
+
+def _signature(files: list[Path]) -> list[object]:
+    found: list[object] = []
+    for file in files:
+        with suppress(OSError):
+            status = os.stat(file)
+            found.append(
+                (file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            )
+    return found
+
+
+@contextmanager
+def git_for_files(folder: Path) -> Iterator[Git]:
+    """git with the folder's ignore rules, whether or not it is in a repository."""
+    with ExitStack() as stack:
+        try:
+            git = find_repository(folder).git
+        except NoRepository:
+            git = stack.enter_context(without_repository(folder))
+        yield git
+
+
+_forced: dict[Path, tuple[list[object], list[str]]] = {}
+
+
+def tracked_but_ignored(git: Git) -> list[str]:
+    """Files that were added by force. Remembered, since a search shouldn't cost two runs of git."""
+    index = Path(git.variables["GIT_DIR"], "index")
+    signature = _signature([index, git.cwd / ".gitignore"])
+    if _forced.get(git.cwd, ([], []))[0] != signature:
+        with git.stream("ls-files", "--cached", "--ignored", "--exclude-standard", "-z") as output:
+            _forced[git.cwd] = signature, list(dict.fromkeys(output.fields()))
+    return _forced.get(git.cwd, ([], []))[1]

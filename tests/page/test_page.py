@@ -1,0 +1,245 @@
+"""The audit page, as a process of its own, over HTTP. A browser drives it in tests/outside."""
+
+import re
+import shutil
+import signal
+
+import pytest
+
+from gateway.domain import events as ev
+from gateway.domain.values import Output, Text, Usage
+from gateway.page.render import render
+from gateway.store.folder import StateFolder
+from gateway.store.store import Store
+from tests.support.events import queued, started
+from tests.support.site import eventually
+from tests.support.ui import Ui
+
+VIEWS = ["", "thread?id=thread_a", "task?id=task_a", "events", "chain"]
+
+
+@pytest.fixture
+def open_page(site):
+    opened = []
+
+    def start():
+        opened.append(Ui(site))
+        return opened[-1]
+
+    yield start
+    for page in opened:
+        page.stop()
+
+
+def record(site, *events):
+    with Store(StateFolder(site.state)) as store:
+        store.commit(events)
+
+
+def called(path, outcome="ok"):
+    arguments = {"relative_path": path}
+    return ev.ToolCalled("read_file", arguments, outcome, None, None, 1.0, 0, "", ())
+
+
+@pytest.fixture
+def history(site):
+    """Seq 2 to 5 are a task, and 6 a denied call."""
+    folder = StateFolder(site.state)
+    folder.create()
+    output = Output(folder.blobs.put(b"key=hunter2"), folder.blobs.put(b"key=[masked]"), 11)
+    record(
+        site,
+        queued("task_a", "thread_a", "Why is the cart slow?"),
+        started("task_a"),
+        ev.StepRecorded("task_a", "command", "pytest -q"),
+        ev.TaskFinished(
+            "task_a",
+            "succeeded",
+            result=Text("It lacks an index."),
+            usage=Usage(12_345, 0, 67, 0.25),
+            stdout=output,
+        ),
+        called(".env", "denied"),
+    )
+    return folder
+
+
+def contents(folder):
+    return {p: (p.stat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in folder.rglob("*")}
+
+
+def test_only_a_local_get_with_the_key_is_served(history, open_page):
+    page = open_page()
+    root = page.url.rsplit("/", 2)[0]
+    for path in ("/", "/events", "/page.css", "/wrong/", "/%C3%A9/"):
+        assert page.http.get(root + path).status_code == 403
+    assert page.http.get("", headers={"Host": "evil.example"}).status_code == 421
+    assert page.http.get("", headers={"Origin": "https://evil.example"}).status_code == 403
+    assert page.http.post("").status_code == 405
+    assert page.http.get(page.url.rstrip("/"), follow_redirects=True).url == page.url
+    for missing in ("nothing", "task?id=task_b", "thread"):
+        assert page.http.get(missing).status_code == 404
+
+
+def test_every_reply_has_the_strict_headers(history, open_page):
+    page = open_page()
+    for view in (*VIEWS, "page.js", "nothing"):
+        headers = page.http.get(view).headers
+        assert headers["content-security-policy"].startswith("default-src 'none';")
+        assert "unsafe" not in headers["content-security-policy"]
+        assert headers["referrer-policy"] == "no-referrer"
+        assert headers["x-content-type-options"] == "nosniff"
+        assert headers["cache-control"] == "no-store"
+        assert "set-cookie" not in headers
+
+
+def test_hostile_text_is_escaped_and_its_hidden_characters_are_spelled_out(site, open_page):
+    text = '"><img src=x>\u202e\x1b\U000e0041'
+    record(
+        site,
+        ev.LogRepaired(text, text),
+        queued("task_a", "thread_a", text, agent=text, conversation=text, cwd=text),
+        ev.TaskStarted("task_a", (text,), (text,)),
+        ev.StepRecorded("task_a", "message", text),
+        ev.TaskFinished("task_a", "succeeded", result=Text(text)),
+        called(text, "denied"),
+    )
+    page = open_page()
+    for view in (*VIEWS, "events?path=%22%3E%3Cimg+src%3Dx%3E"):
+        html = page.html(view)
+        assert r"&#34;&gt;&lt;img src=x&gt;\u202e\x1b\U000e0041" in html
+        assert not re.search("<img src=x|[\u202e\x1b\U000e0041]", html)
+
+
+def test_the_overview_has_tasks_refusals_and_usage(site, history, open_page):
+    record(site, ev.RequestsRefused({"bad_token": 3}), queued("task_b", None, kind="check"))
+    html = open_page().html("?window=1h")
+    for part in (
+        "thread?id=thread_a",
+        "task?id=task_b",
+        ".env",
+        "for a bad token",
+        "12,345",
+        "$0.25",
+    ):
+        assert part in html
+
+
+def test_a_story_can_be_told_as_of_any_event(history, open_page):
+    page = open_page()
+    parts = ["Why is the cart slow?", "PATH", "pytest -q", "It lacks an index."]
+    for seq, known in [(1, 1), (2, 1), (3, 2), (4, 3), (5, 4), (99, 4), ("x", 4)]:
+        html = page.html(f"thread?id=thread_a&at={seq}")
+        assert [part for part in parts if part in html] == parts[:known]
+
+
+def test_a_long_thread_shows_its_newest_tasks_and_leads_to_the_others(site, open_page):
+    record(site, *(queued(f"task_{n}", "thread_a") for n in range(25)))
+    page = open_page()
+    html = page.html("thread?id=thread_a")
+    earlier = page.html("thread?id=thread_a&" + re.search(r"at=\d+", html)[0])
+    turns = re.findall(r'id="turn-task_(\d+)"', earlier + html)
+    assert (html.count("<article"), turns) == (20, [str(n) for n in range(25)])
+
+
+def test_output_is_masked_and_says_when_it_was_pruned(history, open_page):
+    page = open_page()
+    html = page.html("task?id=task_a")
+    assert "key=[masked]" in html
+    assert "hunter2" not in html
+    shutil.rmtree(history.blobs.folder)
+    assert "This output was pruned" in page.html("task?id=task_a")
+
+
+def test_a_diff_is_coloured_by_line():
+    absent = "client conversation check_id waited_s ran_s exit_code steps error result stdout"
+    task = dict.fromkeys(f"{absent} stderr finished_at".split()) | {
+        "task_id": "task_a",
+        "agent": "codex",
+        "prompt": "Go",
+        "status": "succeeded",
+        "created_at": "2026-01-01T00:00:00Z",
+        "programs": [],
+        "changed_files": ["a.sql"],
+        "note": None,
+        "diff": "--- a/a.sql\n+++ b/a.sql\n@@ -1 +1 @@\n--- old\n+<new>\n",
+    }
+    html = render("turn", task=task)
+    assert re.findall(r"line-(\w+)", html) == ["heading", "heading", "hunk", "removed", "added"]
+    assert "+&lt;new&gt;" in html
+    assert "events?path=a.sql" in html
+
+
+def test_events_are_filtered_and_paged(site, history, open_page):
+    record(site, *[called("app.py")] * 120)
+    page = open_page()
+    assert page.seqs("outcome=denied&tool=") == [6]
+    assert page.seqs("outcome=denied&outcome=succeeded&since=2h") == [6, 5]
+    assert page.seqs("task=a&until=4") == [4, 3, 2]
+    assert page.seqs("path=app.py") == list(range(126, 26, -1))
+    assert "before=27&amp;path=app.py" in page.html("events?path=app.py")
+    assert page.seqs("before=27&path=app.py") == list(range(26, 6, -1))
+    assert "only partly visible" in page.html("events?path=app.py")
+    assert "is not a time" in page.html("events?since=soon")
+    assert "No task starts with" in page.html("events?task=z")
+
+
+@pytest.mark.parametrize("index", ["current", "absent", "corrupt", "behind"])
+def test_it_shows_everything_and_changes_nothing_whatever_the_index(
+    site, history, open_page, index
+):
+    older = history.index.read_bytes()
+    record(site, called("newest.py"))
+    if index == "absent":
+        history.index.unlink()
+    elif index != "current":
+        history.index.write_bytes(older if index == "behind" else b"not a database" * 100)
+    before = contents(site.state)
+    page = open_page()
+    assert all("Audit trail" in page.html(view) for view in VIEWS)
+    assert page.seqs("") == [7, 6, 5, 4, 3, 2, 1]
+    eventually(lambda: f"7:{site.lines()[-1]['hash']}" in page.html("chain"))
+    assert page.stop(signal.SIGINT) == 0
+    assert contents(site.state) == before
+    assert not list(page.scratch.iterdir())
+
+
+def test_it_follows_a_gateway_that_starts_and_stops(history, open_page, serve):
+    page, gateway = open_page(), serve()
+    task = gateway.finish(gateway.create("say fresh"))
+    assert "Gateway running" in page.html()
+    assert "succeeded" in page.html(f"task?id={task['task_id']}")
+    gateway.stop()
+    assert "Gateway not running" in page.html()
+    assert page.stop() == 0
+
+
+def test_a_repair_is_on_every_view_even_if_it_happens_meanwhile(site, history, open_page):
+    history.index.unlink()
+    page = open_page()
+    assert "was repaired" not in page.html()
+    history.events.rename(site.root / "set-aside")
+    record(site, ev.LogRepaired("a line was cut", "damaged/one"), queued("task_a", "thread_a"))
+    history.index.unlink()
+    assert all("This log was repaired" in page.html(view) for view in VIEWS)
+    assert "damaged/one" in page.html("chain")
+
+
+@pytest.mark.parametrize(("has_index", "readable"), [(True, [6, 5, 3, 2, 1]), (False, [3, 2, 1])])
+def test_a_damaged_log_shows_what_is_readable_and_names_the_damage(
+    history, open_page, has_index, readable
+):
+    (segment,) = history.events.iterdir()
+    segment.write_bytes(segment.read_bytes().replace(b"pytest -q", b"pytest -x"))
+    if not has_index:
+        history.index.unlink()
+    page = open_page()
+    assert page.seqs("") == readable
+    assert "Why is the cart slow?" in page.html("thread?id=thread_a")
+    assert ("No later event is shown" in page.html()) != has_index
+    eventually(lambda: "Verification failed" in page.html("chain"))
+    assert all("line 4, seq 4" in page.html(view) for view in VIEWS)
+
+
+def test_a_prefix_of_an_id_opens_its_story(history, open_page):
+    assert "Why is the cart slow?" in open_page().html("thread?id=a")
