@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,28 +22,30 @@ settings.load_profile("seeded")
 @pytest.fixture
 def site(tmp_path):
     """A project, a config and a state folder, with no gateway running yet."""
-    return Site(tmp_path)
+    made = Site(tmp_path)
+    yield made
+    made.end_runs()
 
 
 @pytest.fixture
 async def local(site):
-    """A gateway in this process, called at its door."""
+    """A gateway in this process, called without HTTP."""
     async with open_local(site) as gateway:
         yield gateway
 
 
 @pytest.fixture
 def serve(site):
-    """Starts gateways as real processes, and stops them afterwards."""
-    started = []
+    """Starts gateways as real processes, and afterwards stops them and what they left running."""
+    with ExitStack() as teardown:
+        teardown.callback(site.end_runs)
 
-    def start(*arguments, **options):
-        started.append(Served(site, *arguments, **options))
-        return started[-1]
+        def start(*arguments, **options):
+            gateway = Served(site, *arguments, **options)
+            teardown.callback(gateway.stop)
+            return gateway
 
-    yield start
-    for gateway in started:
-        gateway.stop()
+        yield start
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -46,7 +47,6 @@ class Site:
             "TEMP",
             "TMP",
             "USERNAME",
-            "PYTHONDONTWRITEBYTECODE",
         )
         self.env = {name: os.environ[name] for name in kept if name in os.environ} | {
             "HOME": str(self.home),
@@ -82,6 +82,38 @@ class Site:
         """What the puppet has noted in a file of the project."""
         path = self.project / name
         return path.read_text().split() if path.exists() else []
+
+    def end_runs(self):
+        """End the runners and agents that the log names, since they outlive a killed gateway."""
+        for kind in ("runner_started", "process_spawned"):
+            if processes := list(self._living(kind)):
+                _end_trees(processes)
+
+    def _living(self, kind):
+        """Yield the living processes that such events name. The log may be damaged."""
+        for segment in self.state.glob("events/*.jsonl"):
+            with suppress(OSError), segment.open("rb") as lines:
+                for line in filter(lambda line: kind.encode() in line, lines):
+                    with suppress(ValueError, LookupError, TypeError, psutil.Error):
+                        event = json.loads(line)["event"]
+                        process = psutil.Process(event["pid"])
+                        is_same = abs(process.create_time() - event["created"]) < 2
+                        if is_same and process.pid != os.getpid() and is_alive(process.pid):
+                            yield process
+
+
+def _end_trees(roots):
+    """Ask each process to end, which makes a runner end its tree, and then kill what remains."""
+    family = list(roots)
+    for root in roots:
+        with suppress(psutil.Error):
+            family += root.children(recursive=True)
+            root.terminate()
+    with suppress(AssertionError):
+        eventually(lambda: not any(is_alive(root.pid) for root in roots), seconds=15)
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def eventually(condition, seconds=60):
