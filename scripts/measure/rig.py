@@ -6,12 +6,16 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
 import yaml
+
+import eventlog
 
 ROOT = Path(__file__).resolve().parents[2]
 TOKEN = "measuring-token"
@@ -108,12 +112,48 @@ class Server:
         self.process.wait()
 
 
-def gateway(folder: Path, projects: dict[str, Path] | None = None, **settings: Any) -> Server:
-    """A gateway with its state in `folder`, the project `plain` and the agent `echo`."""
+@contextmanager
+def stdio_server(arguments: Sequence[str], home: Path) -> Iterator[Callable[..., str]]:
+    """Start another MCP server. Yields a function that calls a tool and returns its text."""
+    argv, pipe, env = [sys.executable, *arguments], subprocess.PIPE, environment(home)
+    with subprocess.Popen(argv, env=env, cwd=home, stdin=pipe, stdout=pipe) as server:
+
+        def send(method: str, **fields: object) -> Any:
+            assert server.stdin and server.stdout  # noqa: PT018
+            message = {"jsonrpc": "2.0", "method": method, **fields}
+            server.stdin.write(json.dumps(message).encode() + b"\n")
+            server.stdin.flush()
+            return json.loads(server.stdout.readline())["result"] if "id" in fields else None
+
+        def call(tool: str, /, **arguments: object) -> str:
+            result = send("tools/call", id=1, params={"name": tool, "arguments": arguments})
+            text: str = result["content"][0]["text"]
+            if result.get("isError"):
+                raise RuntimeError(f"{tool} failed: {text}")
+            return text
+
+        hello = {"capabilities": {}, "clientInfo": {"name": "measure", "version": "1"}}
+        send("initialize", id=0, params={"protocolVersion": "2025-06-18", **hello})
+        send("notifications/initialized")
+        yield call
+
+
+def gateway(
+    folder: Path,
+    projects: dict[str, Path] | None = None,
+    checks: dict[str, list[str]] | None = None,
+    **settings: Any,
+) -> Server:
+    """Start a gateway with its state in `folder`, the project `plain` and the agent `echo`.
+
+    Every project gets the `checks`. `settings` replace top-level keys of the config.
+    """
     (folder / "plain").mkdir(parents=True, exist_ok=True)
     paths = {"plain": folder / "plain", **(projects or {})}
     config = {
-        "projects": {name: {"path": str(path)} for name, path in paths.items()},
+        "projects": {
+            name: {"path": str(path), "checks": checks or True} for name, path in paths.items()
+        },
         "agents": {"echo": {"adapter": "text", "command": ECHO}},
     }
     (folder / "projects.yaml").write_text(yaml.safe_dump(config | settings))
@@ -123,6 +163,21 @@ def gateway(folder: Path, projects: dict[str, Path] | None = None, **settings: A
 def command(folder: Path, *arguments: str) -> list[str]:
     """The argv of another of the gateway's commands, on the state in `folder`."""
     return [sys.executable, "-m", "gateway", *arguments, "--state-dir", str(folder / "state")]
+
+
+def events(folder: Path) -> Iterator[tuple[eventlog.Entry, Json]]:
+    """Yield each line of the log in `folder`, with its decoded event."""
+    for entry in eventlog.read(folder / "state" / "events"):
+        yield entry, json.loads(bytes(entry.event))
+
+
+def wait_until(condition: Callable[[], object], seconds: float = 120) -> None:
+    """Return once the condition holds. Raises TimeoutError if it doesn't in time."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s in vain")
+        time.sleep(0.05)
 
 
 def run(argv: Sequence[str], cwd: Path, stdin: bytes = b"") -> bytes:
