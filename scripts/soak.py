@@ -6,15 +6,15 @@ It works in a temporary folder, stays on loopback, and stops by itself. POSIX on
 """
 
 import argparse
-import json
 import random
 import sys
 import tempfile
 import threading
 import time
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from subprocess import CalledProcessError
 
@@ -22,17 +22,20 @@ import psutil
 
 import eventlog
 from measure import rig
-from measure.load import AGENT, Ledger, Visitor
+from measure.load import AGENT, CHECK_WORDS, Ledger, Visitor, real_result
 from measure.projects import commit
 
 SETTLE_S = 120
+SURVIVING_SHARE = 0.95
 
 
 def start(folder: Path) -> rig.Server:
-    agent = {"adapter": "text", "command": [*AGENT, str(folder / "runs")]}
+    program = [*AGENT, str(folder / "runs")]
+    agent = {"adapter": "text", "command": program}
     return rig.gateway(
         folder,
         {"shop": folder / "shop"},
+        checks={check_id: [*program, word] for check_id, word in CHECK_WORDS.items()},
         agents={"direct": agent, "writer": agent | {"isolation": "copy"}},
         mailboxes={"bob": {"messages_dir": "messages", "send": True}},
         limits={"queued_tasks": 16},
@@ -40,14 +43,14 @@ def start(folder: Path) -> rig.Server:
 
 
 def soak(folder: Path, kills: int, clients: int, chance: random.Random) -> Iterator[str]:
-    """Yields what went wrong."""
+    """Run the soak, and yield what went wrong."""
     for name in ("shop", "messages"):
         (folder / name).mkdir()
     (folder / "shop" / "a.py").write_text("print('hello')\n")
     commit(folder / "shop")
     ledger = Ledger()
     visitors = [Visitor(ledger, folder, random.Random(chance.random())) for _ in range(clients)]
-    extra = 0
+    killed_at: list[str] = []
     for number in range(1, kills + 1):
         began = time.monotonic()
         with start(folder) as server:
@@ -59,18 +62,24 @@ def soak(folder: Path, kills: int, clients: int, chance: random.Random) -> Itera
             if server.process.poll() is not None:
                 yield f"the gateway stopped by itself, before kill {number}"
             server.process.kill()
+            server.process.wait()
+            killed_at.append(eventlog.timestamp())
             for thread in threads:
                 thread.join()
         if chance.random() < 0.25:  # one more, near the end of the start, where it recovers
             with rig.spawn(rig.SERVE, folder) as starting:
                 time.sleep(chance.uniform(0.7, 1) * start_s)
                 starting.kill()
-            extra += 1
+            killed_at.append(eventlog.timestamp())
         if number % 20 == 0:
             print(f"{number} kills, {len(ledger.receipts):,} answers", file=sys.stderr)
+    print(f"{kills} kills under load, and {len(killed_at) - kills} more while it was starting")
     with start(folder) as server:
         yield from check_tasks(server.client, ledger)
-    print(f"{kills} kills under load, and {extra} more while it was starting")
+        yield from check_survival(folder, server.client, ledger, killed_at)
+        yield from check_stop(folder, server)
+    with start(folder) as server:
+        yield from check_tasks(server.client, ledger)
     yield from check_aftermath(folder, ledger)
     yield from check_log(folder, ledger)
 
@@ -91,6 +100,91 @@ def check_tasks(client: rig.Client, ledger: Ledger) -> Iterator[str]:
             yield f"{task_id} was {told['status']}, and is now {now['status']}"
 
 
+def runs_under_way(folder: Path, ledger: Ledger, killed_at: list[str]) -> Iterator[rig.Json]:
+    """Yield the `task_queued` event of each run that spanned a kill and that no client ended."""
+    queued: dict[str, rig.Json] = {}
+    started: dict[str, str] = {}
+    finished: dict[str, str] = {}
+    for entry, event in rig.events(folder):
+        match event["type"]:
+            case "task_queued":
+                queued[event["task_id"]] = event
+            case "task_started":
+                started[event["task_id"]] = entry.at
+            case "task_finished":
+                finished[event["task_id"]] = entry.at
+    for task_id, start_at in started.items():
+        end_at = finished.get(task_id, eventlog.timestamp())
+        ids = (task_id, queued[task_id].get("thread_id", ""))
+        was_withdrawn = any(ledger.withdrawn.get(id_, end_at) < end_at for id_ in ids)
+        if bisect(killed_at, start_at) < bisect(killed_at, end_at) and not was_withdrawn:
+            yield queued[task_id]
+
+
+def check_survival(
+    folder: Path, client: rig.Client, ledger: Ledger, killed_at: list[str]
+) -> Iterator[str]:
+    """Require the real result of nearly every run that was under way at a kill.
+
+    The others may be `interrupted`, but none may end with a result that it didn't have.
+    """
+    runs = list(runs_under_way(folder, ledger, killed_at))
+    real = 0
+    for queued in runs:
+        task_id, (status, output) = queued["task_id"], real_result(queued)
+        task = client.call("get_task", task_id=task_id)
+        if task["status"] == "interrupted":
+            continue
+        stdout = client.call("read_task_output", task_id=task_id, part="stdout")["text"]
+        result = task["result"] if status == "succeeded" else output
+        if (task["status"], stdout, result) == (status, output, output):
+            real += 1
+        else:
+            yield f"{task_id} ended with a false result: {task['status']}, {task['error']}"
+    checks = sum(queued["kind"] == "check" for queued in runs)
+    print(
+        f"{len(runs):,} runs were under way at a kill, {checks:,} of them checks; "
+        f"{real:,} ({real / max(len(runs), 1):.1%}) ended with their real result"
+    )
+    if not runs or real < SURVIVING_SHARE * len(runs):
+        yield f"under {SURVIVING_SHARE:.0%} of those runs ended with their real result"
+
+
+def check_stop(folder: Path, server: rig.Server) -> Iterator[str]:
+    """Kill the gateway while two agents and a check run, and require that `stop` ends them."""
+
+    def run_check() -> None:
+        with closing(rig.Client(server.port)) as client, suppress(OSError):
+            client.call("run_check", project_id="shop", check_id="build")
+
+    def count_runs() -> int:
+        return len((folder / "runs").read_text().split())
+
+    before = count_runs()
+    threading.Thread(target=run_check).start()
+    for agent in ("direct", "writer"):
+        server.client.call("create_task", project_id="shop", agent=agent, prompt="stay")
+    rig.wait_until(lambda: count_runs() >= before + 3)
+    server.process.kill()
+    server.process.wait()
+    running = len(processes_of(folder))
+    try:
+        rig.run(rig.command(folder, "stop", "--config", "projects.yaml"), folder)
+    except CalledProcessError as failure:
+        yield f"`stop` failed: {(failure.stdout + failure.stderr).decode()}"
+    left = processes_of(folder)
+    print(f"{running} processes outlived the last kill, and {len(left)} outlived `stop`")
+    if not running:
+        yield "there was no process for `stop` to end"
+    yield from (f"the process {process.pid} outlived `stop`" for process in left)
+
+
+def processes_of(folder: Path) -> list[psutil.Process]:
+    """Return the runners, agents, checks and their children, which all name the soak's folder."""
+    every = psutil.process_iter(["cmdline"])
+    return [process for process in every if str(folder) in " ".join(process.info["cmdline"] or [])]
+
+
 def check_aftermath(folder: Path, ledger: Ledger) -> Iterator[str]:
     yield from ledger.surprises
     runs = Counter((folder / "runs").read_text().split())
@@ -105,10 +199,7 @@ def check_aftermath(folder: Path, ledger: Ledger) -> Iterator[str]:
     yield from (
         f"the applied {p} is gone" for p in ledger.applied if not (folder / "shop" / p).exists()
     )
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if str(folder) in " ".join(process.cmdline()):
-                yield f"the process {process.pid} was left behind"
+    yield from (f"the process {process.pid} was left behind" for process in processes_of(folder))
     if "Traceback" in (console := (folder / "console.txt").read_text(errors="replace")):
         yield console[console.index("Traceback") :][:3000]
     done = {
@@ -126,9 +217,8 @@ def check_log(folder: Path, ledger: Ledger) -> Iterator[str]:
     outcomes: Counter[str] = Counter()
     keys: Counter[str] = Counter()
     missing = set(ledger.receipts)
-    for entry in eventlog.read(folder / "state" / "events"):
+    for entry, event in rig.events(folder):
         missing.discard(entry.receipt)
-        event = json.loads(bytes(entry.event))
         outcomes[event.get("error", {}).get("code") or event.get("status") or event["type"]] += 1
         keys.update([event["repeat_key"]] if event.get("repeat_key") else [])
     yield from (f"one request made {count} tasks" for count in keys.values() if count > 1)
@@ -147,9 +237,14 @@ def main() -> int:
     for name, default in (("kills", 200), ("clients", 32), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        chance = random.Random(options.seed)
-        problems = list(soak(Path(folder).resolve(), options.kills, options.clients, chance))
+    with tempfile.TemporaryDirectory() as name:
+        folder, chance = Path(name).resolve(), random.Random(options.seed)
+        try:
+            problems = list(soak(folder, options.kills, options.clients, chance))
+        finally:
+            for process in processes_of(folder):
+                with suppress(psutil.Error):
+                    process.kill()
     print(
         *problems[:50],
         f"{'FAILED' if problems else 'PASSED'} after {options.kills} kills",

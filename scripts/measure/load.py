@@ -9,25 +9,36 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import eventlog
 from measure import rig
 
-# Notes that it ran. It may then leave a child in a session of its own, hang, fail, or write files.
+# The agent and the checks. It notes that it ran, and prints a line at its start and at its end.
+# One word, from its arguments or its prompt, says what it does in between.
 _PROGRAM = """
 import os, subprocess, sys, time
-task_id, word = os.environ["AGENTS_MCP_TASK_ID"], sys.stdin.read().split()[0]
+task_id, word = os.environ["AGENTS_MCP_TASK_ID"], (sys.argv[2:] or sys.stdin.read().split())[0]
 with open(sys.argv[1], "a") as runs:
     print(task_id, file=runs)
-if word in ("detach", "hang"):
+print(task_id * 50, flush=True)
+if word in ("detach", "hang", "stay"):
     sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(900)", sys.argv[1]]
     subprocess.Popen(sleeper, start_new_session=True)
-time.sleep(3 if word == "hang" else 0)
+time.sleep({"pause": 0.5, "hang": 3, "stay": 900}.get(word, 0))
 if word == "write":
     for part in "abc":
         open(f"{task_id}.{part}", "w").close()
-print(task_id * 100)
+print(task_id[::-1] * 50)
 sys.exit(word == "fail")
 """
 AGENT = [sys.executable, "-S", "-c", _PROGRAM]
+CHECK_WORDS = {"test": "pause", "lint": "fail", "build": "stay"}
+
+
+def real_result(queued: rig.Json) -> tuple[str, str]:
+    """Return the status and the output that the task of a `task_queued` event should end with."""
+    task_id = queued["task_id"]
+    word = CHECK_WORDS.get(queued.get("check_id", "")) or queued["prompt"]["opening"].split()[0]
+    return "failed" if word == "fail" else "succeeded", f"{task_id * 50}\n{task_id[::-1] * 50}\n"
 
 
 @dataclass
@@ -38,6 +49,8 @@ class Ledger:
     sent: list[str] = field(default_factory=list)
     applied: list[str] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)
+    # When a client first asked to cancel each task or close each thread, answered or not.
+    withdrawn: dict[str, str] = field(default_factory=dict)
 
 
 class Visitor:
@@ -65,7 +78,9 @@ class Visitor:
         answer = self._client.call(tool, **arguments)
         self._ledger.receipts.append(self._client.receipt or "none")
         if "task_id" in answer:
-            self._task = self._ledger.tasks[answer["task_id"]] = answer
+            self._ledger.tasks[answer["task_id"]] = answer
+            if tool != "run_check":
+                self._task = answer
         return answer
 
     def _work(self) -> None:
@@ -82,6 +97,7 @@ class Visitor:
             self._call("create_task", project_id="shop", **self._unanswered)
             self._unanswered = None
         elif not task["finished_at"] and chance.random() < 0.05:
+            self._ledger.withdrawn.setdefault(task["task_id"], eventlog.timestamp())
             self._call("cancel_task", task_id=task["task_id"])
         elif not task["finished_at"]:
             self._call("await_task", task_id=task["task_id"], timeout_ms=300)
@@ -92,6 +108,8 @@ class Visitor:
 
     def _finish(self, task: rig.Json) -> None:
         if task["agent"] == "writer" and task["status"] == "succeeded":
+            if self._chance.random() < 0.3:
+                self._check(thread_id=task["thread_id"])
             revision = self._call("git_diff", project_id="shop", thread_id=task["thread_id"])[
                 "revision"
             ]
@@ -99,9 +117,16 @@ class Visitor:
                 "apply_thread", thread_id=task["thread_id"], revision=revision
             )["applied"]
         self._task = None
+        self._ledger.withdrawn.setdefault(task["thread_id"], eventlog.timestamp())
         self._call("close_thread", thread_id=task["thread_id"], discard=True)
 
+    def _check(self, **place: str) -> None:
+        check_id = self._chance.choice(["test", "lint"])
+        self._call("run_check", project_id="shop", check_id=check_id, **place)
+
     def _look(self) -> None:
+        if self._chance.random() < 0.03:
+            self._check()
         if self._chance.random() < 0.1:
             self._call("git_status", project_id="shop")
         self._call("read_file", project_id="shop", relative_path="a.py")
