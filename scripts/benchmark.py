@@ -10,11 +10,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from measure import calls, history, projects, storage
+from measure import calls, delegation, history, projects, storage
 from measure.figures import HEADER
 
 GROUPS = {
     "latency": calls.latency,
+    "delegation": delegation.delegation,
     "throughput": calls.throughput,
     "storage": storage.storage,
     "tools": projects.tools,

@@ -1,8 +1,6 @@
 """Single calls, throughput and memory, against the floor: a no-op tool, one write and one fsync."""
 
-import json
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -36,39 +34,13 @@ def bare_sync(folder: Path) -> Iterator[Callable[[], None]]:
         yield write
 
 
-@contextmanager
-def reference_git_server(repository: Path) -> Iterator[Callable[..., None]]:
-    """PyPI's mcp-server-git, over stdio."""
-    argv = [sys.executable, "-m", "mcp_server_git", "--repository", str(repository)]
-    pipe, env = subprocess.PIPE, rig.environment(repository)
-    with subprocess.Popen(argv, env=env, stdin=pipe, stdout=pipe) as server:
-
-        def send(method: str, **fields: object) -> None:
-            assert server.stdin and server.stdout  # noqa: PT018
-            server.stdin.write(
-                json.dumps({"jsonrpc": "2.0", "method": method, **fields}).encode() + b"\n"
-            )
-            server.stdin.flush()
-            if "id" in fields and json.loads(server.stdout.readline())["result"].get("isError"):
-                raise RuntimeError(f"{fields} failed")
-
-        def call(tool: str, **arguments: object) -> None:
-            params = {"name": tool, "arguments": {"repo_path": str(repository), **arguments}}
-            send("tools/call", id=1, params=params)
-
-        hello = {"capabilities": {}, "clientInfo": {"name": "measure", "version": "1"}}
-        send("initialize", id=0, params={"protocolVersion": "2025-06-18", **hello})
-        send("notifications/initialized")
-        yield call
-
-
 def latency(folder: Path) -> Iterator[Figure]:
     real, home = real_repository(folder), folder / "latency"
     with (
         rig.gateway(home, {"real": real}) as server,
         floor_server(folder) as empty,
         bare_sync(folder) as sync,
-        reference_git_server(real) as reference,
+        rig.stdio_server(["-m", "mcp_server_git", "--repository", str(real)], real) as reference,
     ):
         (home / "plain" / "code.py").write_text(rig.fifty_kb_of_code(), encoding="utf-8")
         call, task_id = server.client.call, server.client.do("hello")["task_id"]
@@ -107,17 +79,13 @@ def latency(folder: Path) -> Iterator[Figure]:
             150,
             floor=floor,
             git_status=lambda: call("git_status", project_id="real"),
-            their_git_status=lambda: reference("git_status"),
+            their_git_status=lambda: reference("git_status", repo_path=str(real)),
             git_log=lambda: call("git_log", project_id="real", limit=20),
-            their_git_log=lambda: reference("git_log", max_count=20),
-            task=lambda: server.client.do(next(prompts)),
-            bare=lambda: rig.run(rig.ECHO, home, b"hello"),
+            their_git_log=lambda: reference("git_log", repo_path=str(real), max_count=20),
         )
     for tool in ("git_status", "git_log"):
         base = ms[f"their_{tool}"] + ms["floor"]
         yield Figure(f"`{tool}`", ms[tool], base, "ms", "`mcp-server-git` + the floor", 1)
-    name = "`create_task` to `await_task`, less the subprocess"
-    yield Figure(name, ms["task"] - ms["bare"], ms["floor"], "ms", "the floor", 8)
 
 
 def throughput(folder: Path) -> Iterator[Figure]:
