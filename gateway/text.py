@@ -1,17 +1,11 @@
 """Turning bytes into text, and text into something safe to store, send or print."""
 
 import json
-import locale
 import re
-from collections.abc import Sequence
 
 import chardet
 import msgspec
-
-# The fewer the candidates, the better the guess for a text with only an accent or two.
-_ANSI = [page for page in (locale.getencoding(),) if re.fullmatch(r"cp(125\d|874|932|949)", page)]
-WRITTEN_HERE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030", *_ANSI)
-ANYWHERE = (*WRITTEN_HERE, "utf-16-le", "utf-16-be", "utf-32", "cp1251", "cp932", "cp949", "big5")
+from chardet import EncodingEra
 
 _TERMINAL_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 # Control characters, and those that reorder or break a line or aren't drawn at all.
@@ -22,15 +16,17 @@ _UNPRINTABLE = re.compile(
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
-def encoding_of(data: bytes, among: Sequence[str] = ANYWHERE) -> str | None:
-    """None for binary data."""
-    # Colour codes don't make a log binary, and a sample would miss a late accent.
-    plain = data.replace(b"\x1b", b" ")
-    return chardet.detect(plain, max_bytes=len(data) or 1, include_encodings=among)["encoding"]
+def encoding_of(data: bytes) -> str | None:
+    """Return the name of the data's encoding, or None if it is binary."""
+    # Among the obsolete encodings are UTF-7, HZ and EBCDIC. ASCII can pass for those, and a
+    # secret that is garbled that way would not be masked.
+    found = chardet.detect(data, max_bytes=len(data) or 1, encoding_era=EncodingEra.MODERN_WEB)
+    return found["encoding"]
 
 
-def decode(data: bytes, among: Sequence[str] = ANYWHERE) -> str:
-    return data.decode(encoding_of(data, among) or "utf-8", "replace")
+def decode(data: bytes) -> str:
+    """Decode data in its detected encoding. Binary data is read as UTF-8, with replacements."""
+    return data.decode(encoding_of(data) or "utf-8", "replace")
 
 
 def encodable(text: str) -> str:

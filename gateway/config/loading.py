@@ -13,7 +13,7 @@ from gateway import NAME
 from gateway.config.document import Document
 from gateway.errors import ConfigError, listed
 from gateway.settings import DEFAULT_AGENTS, Agent, Mailbox, Project, Settings
-from gateway.text import WRITTEN_HERE, decode, encodable
+from gateway.text import decode, encodable
 
 # A mailbox's name becomes part of its tools' names, and `git_status` is taken.
 _MAILBOX_NAME = re.compile(r"(?!git$)[A-Za-z0-9_-]{1,48}")
@@ -50,7 +50,7 @@ def load(explicit: Path | None) -> Config:
         data = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{path}: can't read the config: {error.strerror}.") from None
-    return Config(parse(decode(data, WRITTEN_HERE), path), path, sha256(data).hexdigest())
+    return Config(parse(decode(data), path), path, sha256(data).hexdigest())
 
 
 def load_with_mailbox(explicit: Path | None, name: str, messages_dir: Path) -> Config:

@@ -7,6 +7,7 @@ from gateway.workspace.files import reading
 from tests.support.repo import Repo, needs_git, write
 
 FRENCH = "Le café était très bon.\nIl coûte 3 € à Noël.\n"
+CZECH = "Příliš žluťoučký kůň úpěl ďábelské ódy.\nČeština má háčky a čárky.\n"
 CHINESE = "# 这是一个中文注释，用来说明函数的作用。\nprint('你好，世界')\n"
 
 
@@ -14,6 +15,7 @@ CHINESE = "# 这是一个中文注释，用来说明函数的作用。\nprint('�
     ("data", "text", "lines"),
     [
         *((FRENCH.encode(e), FRENCH, 2) for e in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
+        (CZECH.encode("cp1250"), CZECH, 2),
         (CHINESE.encode("gbk"), CHINESE, 2),
         (FRENCH.replace("\n", "\r\n").encode(), FRENCH, 2),
         (b"a\nb", "a\nb", 2),

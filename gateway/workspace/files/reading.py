@@ -24,7 +24,8 @@ class Excerpt(Struct):
 def encoding_of_file(file: BufferedReader) -> str | None:
     """None for a binary file. Leaves the file at its start."""
     file.seek(0)
-    encoding = encoding_of(file.read(SAMPLE_BYTES))
+    # A coloured log is text, although it has as many control characters as a binary file.
+    encoding = encoding_of(file.read(SAMPLE_BYTES).replace(b"\x1b", b" "))
     file.seek(0)
     return "utf-8" if encoding == "ascii" else encoding
 
