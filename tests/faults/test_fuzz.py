@@ -1,6 +1,7 @@
 """The parsers that this project wrote, on damaged versions of real input."""
 
 import io
+import json
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -67,6 +68,11 @@ def damaged(draw, samples):
     return data
 
 
+def assert_survives_json(value):
+    plain = json.loads(json.dumps(msgspec.to_builtins(value)))
+    assert msgspec.json.decode(msgspec.json.encode(value)) == plain
+
+
 def files(folder, pattern):
     return [path.read_bytes() for path in sorted(folder.rglob(pattern))]
 
@@ -101,7 +107,7 @@ def test_any_cli_output_gives_a_verdict_that_can_be_stored(output, name, exit_co
     steps = [step for line in output.split(b"\n") for step in adapter.read(line)]
     verdict = adapter.verdict(exit_code, "")
     assert verdict.error or exit_code != 1
-    assert msgspec.json.encode([steps, verdict, adapter.session_id])
+    assert_survives_json([steps, verdict, adapter.session_id])
 
 
 @many
@@ -191,22 +197,24 @@ def test_any_author_time_and_message_give_a_log_and_a_blame(commits):
     )
     blame = history.blame(answering(report), "a", b"", 1, ["text"] * len(commits))
     assert len(log) == len(blame) == len(commits)
-    assert msgspec.json.encode([log, blame])
+    assert_survives_json([log, blame])
 
 
 @many
-@given(st.text("ab/\\.*?[]{},!^-:", max_size=14), st.text("ab/", max_size=8))
+@given(st.text("ab/\\.*?[]{},!^-:", max_size=14), st.from_regex(r"z(/z){0,3}", fullmatch=True))
 def test_any_glob_is_refused_or_stays_inside(glob, path):
     with suppress(Refusal):
         for pattern in paths.globs(glob):
             assert not {"..", ""} & set(pattern.split("/"))
-            assert paths.matches(pattern, path) in (True, False)
+            # No glob here holds a z, so only a wildcard can match one.
+            assert not paths.matches(pattern, path) or set(pattern) & set("*?[")
 
 
 @many
 @given(damaged(files(DATA / "gptmail", "*.md")))
 def test_any_mail_file_is_skipped_or_can_be_sent_on(data):
-    assert msgspec.json.encode(message.parse(decode(data)))
+    parsed = message.parse(decode(data))
+    assert msgspec.json.decode(msgspec.json.encode(parsed), type=message.Message | None) == parsed
 
 
 @many

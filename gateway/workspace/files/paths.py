@@ -2,7 +2,10 @@
 
 import re
 import sys
-from fnmatch import fnmatchcase
+from functools import lru_cache
+
+import bracex
+from wcmatch import glob as wcglob
 
 from gateway.errors import Refusal
 from gateway.text import encodable
@@ -56,29 +59,25 @@ def unshown(path: str) -> str:
 
 
 def globs(glob: str) -> list[str]:
-    """A caller's glob as patterns for a whole path. Without a slash, it matches at any depth."""
-    patterns = [glob]
-    while braces := re.search(r"\{([^{}]*,[^{}]*)\}", patterns[0]):
-        options = braces[1].split(",")
-        patterns = [p.replace(braces[0], option, 1) for p in patterns for option in options]
-        if len(patterns) > MAX_GLOBS:
-            raise Refusal("limit", f"This glob has more than {MAX_GLOBS} alternatives.")
+    """Expand a glob into patterns for a whole path. One without a slash matches at any depth."""
+    try:
+        patterns = bracex.expand(glob.replace("\\", "/"), limit=MAX_GLOBS) or [""]
+    except (bracex.ExpansionLimitException, RecursionError):
+        raise Refusal("limit", f"This glob has more than {MAX_GLOBS} alternatives.") from None
     found = []
     for pattern in patterns:
-        cleaned = clean(pattern, windows=False) + ("/**" if pattern.endswith(("/", "\\")) else "")
+        cleaned = clean(pattern, windows=False)
+        if cleaned and pattern.endswith("/"):
+            cleaned += "/**"
         found.append(cleaned if "/" in cleaned else f"**/{cleaned or '*'}")
     return found
 
 
 def matches(pattern: str, path: str) -> bool:
-    """`*` stays within a name, and `**` crosses folders."""
-    names = path.split("/")
-    reached = {0}
-    for part in pattern.replace("[^", "[!").split("/"):
-        if part == "**":
-            reached = set(range(min(reached), len(names) + 1))
-        else:
-            reached = {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], part)}
-        if not reached:
-            return False
-    return len(names) in reached
+    """Return whether a path matches one of the patterns that `globs` gave."""
+    return _compiled(pattern).match(f"{path}/")  # with the slash, `src/**` matches `src` too
+
+
+@lru_cache(maxsize=4 * MAX_GLOBS)
+def _compiled(pattern: str) -> wcglob.WcMatcher[str]:
+    return wcglob.compile(pattern, flags=wcglob.GLOBSTAR | wcglob.DOTGLOB | wcglob.FORCEUNIX)
