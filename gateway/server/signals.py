@@ -12,17 +12,19 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 
 @contextmanager
 def stop_requests() -> Iterator[trio.Event]:
-    """An event that Ctrl-C and its relatives set."""
-    stop, token = trio.Event(), trio.lowlevel.current_trio_token()
+    """Yield an event that is set by Ctrl-C or another signal to stop."""
+    stop, watching = trio.Event(), trio.CancelScope()
     numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
-    previous = {
-        number: signal.signal(number, lambda *_: token.run_sync_soon(stop.set))
-        for number in numbers
-        # Under nohup, a hang-up is meant to be ignored.
-        if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
-    }
+    # Under nohup, a hang-up is meant to be ignored.
+    numbers = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
+
+    async def watch() -> None:
+        with watching, trio.open_signal_receiver(*numbers) as received:
+            async for _ in received:
+                stop.set()
+
+    trio.lowlevel.spawn_system_task(watch)
     try:
         yield stop
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        watching.cancel()

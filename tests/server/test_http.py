@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import socket
 import threading
 
@@ -79,6 +80,12 @@ def test_health_is_open_and_the_rest_is_not_found(shared):
     assert anonymous(shared[1], "GET", "/health").json() == {"status": "ok"}
     for path in ("/", "/.well-known/oauth-protected-resource/mcp", "/mcp/x"):
         assert anonymous(shared[1], "GET", path).status_code == 404
+
+
+def test_a_final_slash_is_optional_and_only_get_opens_a_stream(shared):
+    assert anonymous(shared[1], "POST", "/mcp/", **AUTH).status_code == 200
+    for method in ("POST", "HEAD"):
+        assert anonymous(shared[1], method, "/sse", **AUTH).status_code == 405
 
 
 @pytest.mark.parametrize(
@@ -167,3 +174,85 @@ def test_stopping_interrupts_tasks_answers_waiters_and_is_not_held_up(site, serv
     assert any('"status":"interrupted"' in line for line in heard)
     assert site.events()[-1]["type"] == "gateway_stopped"
     assert "Traceback" not in gateway.output()
+
+
+def send_request(gateway, line, message=None):
+    """Open a connection and send one whole request on it."""
+    body = json.dumps({"jsonrpc": "2.0", **message}) if message else ""
+    headers = [f"{line} HTTP/1.1", "Host: localhost", f"Authorization: Bearer {TOKEN}"]
+    headers += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
+    headers += [f"Accept: {ACCEPT['Accept']}"]
+    connection = socket.create_connection(("127.0.0.1", gateway.port))
+    connection.sendall("\r\n".join([*headers, "", body]).encode())
+    return connection
+
+
+def read_until(connection, pattern):
+    data = b""
+    while not (match := re.search(pattern, data)):
+        chunk = connection.recv(1 << 16)
+        assert chunk, data
+        data += chunk
+    return match[0].decode()
+
+
+def open_event_stream(gateway):
+    """Return an initialized SSE stream's socket, and the path to post its messages to."""
+    stream = send_request(gateway, "GET /sse")
+    path = read_until(stream, rb"/messages/\?session_id=\w{32}")
+    client = {"name": "test", "version": "1"}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    gateway.http.post(
+        path, json={"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}
+    )
+    read_until(stream, b"serverInfo")
+    gateway.http.post(path, json={"jsonrpc": "2.0", "method": "notifications/initialized"})
+    return stream, path
+
+
+def assert_stops_without_a_traceback(gateway):
+    assert gateway.rpc("ping")["result"] == {}
+    assert gateway.stop() == 0
+    assert "Traceback" not in gateway.output(), gateway.output()
+
+
+@pytest.mark.parametrize(
+    "message",
+    [PING, {"id": 1, "method": "tools/list"}, {"id": 1, "no": "method"}],
+    ids=["small reply", "large reply", "malformed"],
+)
+def test_an_sse_client_may_leave_while_its_messages_are_in_flight(serve, message):
+    gateway = serve()
+    for count in range(1, 25):
+        stream, path = open_event_stream(gateway)
+        posts = [send_request(gateway, f"POST {path}", message | {"id": n}) for n in range(count)]
+        if count % 2:
+            read_until(posts[0], rb"HTTP/1.1 \d{3}")
+        stream.close()
+        for post in posts[count % 2 :]:
+            assert read_until(post, rb"HTTP/1.1 \d{3}")[-3:] in ("202", "400", "404")
+        for post in posts:
+            post.close()
+    assert_stops_without_a_traceback(gateway)
+
+
+@pytest.mark.parametrize("transport", ["mcp", "sse"])
+def test_a_client_may_leave_while_its_call_is_running(site, serve, transport):
+    gateway = serve()
+    task = gateway.create("wait go")
+    params = {
+        "name": "await_task",
+        "arguments": {"task_id": task["task_id"], "timeout_ms": 60_000},
+        "_meta": {"progressToken": 1},
+    }
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    if transport == "sse":
+        stream, path = open_event_stream(gateway)
+        gateway.http.post(path, json=call)
+    else:
+        stream = send_request(gateway, "POST /mcp", call)
+    read_until(stream, b"notifications/progress")
+    stream.close()
+    (site.project / "go").touch()
+    assert gateway.finish(task)["status"] == "succeeded"
+    assert_stops_without_a_traceback(gateway)
