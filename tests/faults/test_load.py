@@ -1,16 +1,19 @@
 """Too much of everything, against a real gateway with a memory cap."""
 
 import json
+import math
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import httpx2
 import pytest
+import trio
 
 from gateway.actors.runtime import MAX_WAITING_CALLS
-from gateway.server.bodies import LARGE_AT_ONCE
+from gateway.server.bodies import LARGE_AT_ONCE, BoundedBodies
 from gateway.server.loopback import MAX_CONNECTIONS
 from gateway.server.routes import MAX_EVENT_STREAMS
 from tests.support.site import TOKEN, eventually
@@ -18,6 +21,12 @@ from tests.support.site import TOKEN, eventually
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it sets Linux's resource limits")
 
 MEMORY_CAP = 1 << 30  # of writable mappings, which counts every thread's whole stack
+WITHOUT_BODY_DEADLINES = [
+    sys.executable,
+    "-c",
+    "from gateway.server import bodies; bodies.ARRIVAL_S = bodies.LONGEST_CALL_S = float('inf'); "
+    "import gateway.__main__",
+]
 
 
 def limited(name, value):
@@ -119,14 +128,14 @@ def test_a_body_that_never_arrives_is_given_up(serve):
 def test_a_client_that_never_finishes_its_headers_is_hung_up_on(serve):
     code = "from gateway.server import loopback; loopback.IDLE_S = 0.1; import gateway.__main__"
     gateway = serve(command=[sys.executable, "-c", code])
-    with socket.create_connection(("127.0.0.1", gateway.port), timeout=25) as connection:
+    with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
         connection.sendall(b"POST /mcp HT")
-        assert connection.recv(1) == b""
+        with suppress(ConnectionError):  # hung up on before it was read
+            assert connection.recv(1) == b""
 
 
 def test_a_large_body_that_is_no_request_gives_up_its_turn(serve):
-    code = "from gateway.server import bodies; bodies.ARRIVAL_S = 5; import gateway.__main__"
-    gateway = serve(command=[sys.executable, "-c", code])
+    gateway = serve(command=WITHOUT_BODY_DEADLINES)
     response = json.dumps({"jsonrpc": "2.0", "id": 4, "result": {"x": "x" * 100_000}}).encode()
     for _ in range(LARGE_AT_ONCE + 1):
         with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
@@ -134,13 +143,37 @@ def test_a_large_body_that_is_no_request_gives_up_its_turn(serve):
             assert connection.recv(12) == b"HTTP/1.1 202"
 
 
+async def test_a_large_body_that_gets_no_turn_is_told_to_retry(autojump_clock):
+    bounded, sent = BoundedBodies(), []
+
+    async def receive():
+        return {"type": "http.request", "body": b'"%s"' % (b"x" * 100_000)}
+
+    async def send(message):
+        sent.append(message)
+
+    async def never_answer(*_, task_status):
+        task_status.started()
+        await trio.sleep_forever()
+
+    async def occupy(task_status):
+        await bounded(partial(never_answer, task_status=task_status), {}, receive, send)
+
+    autojump_clock.autojump_threshold = math.inf  # the clock stands while threads check the bodies
+    async with trio.open_nursery() as nursery:
+        for _ in range(LARGE_AT_ONCE):
+            await nursery.start(occupy)
+        autojump_clock.autojump_threshold = 0
+        await bounded(None, {"type": "http"}, receive, send)
+        nursery.cancel_scope.cancel()
+    assert sent[0]["status"] == 503
+
+
 @pytest.mark.parametrize("transport", ["mcp", "sse"])
 def test_a_large_body_keeps_its_turn_until_its_call_has_ended(site, serve, transport):
-    code = "from gateway.server import bodies; bodies.ARRIVAL_S = 2; import gateway.__main__"
-    gateway = serve(command=[sys.executable, "-c", code])
+    gateway = serve(command=WITHOUT_BODY_DEADLINES)
     task = gateway.create("wait never")
-    arguments = json.dumps({"task_id": task["task_id"], "timeout_ms": 60_000}).encode()
-    body = tool_call("await_task", arguments + b',"_meta":{"x":"%s"}' % (b"x" * 100_000))
+    padding = b',"_meta":{"progressToken":1,"x":"%s"}' % (b"x" * 100_000)
     with ExitStack() as stack:
         path = "/mcp"
         if transport == "sse":
@@ -154,17 +187,27 @@ def test_a_large_body_keeps_its_turn_until_its_call_has_ended(site, serve, trans
             ):
                 gateway.http.post(path, json={"jsonrpc": "2.0", **message})
 
-        def post(number):
+        def post(number, tool, **arguments):
+            body = tool_call(tool, json.dumps(arguments).encode() + padding)
             connection = stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port)))
             connection.sendall(
                 raw_request(f"POST {path}", body.replace(b'"id":1', b'"id":%d' % number))
             )
-            return int(connection.recv(12)[-3:])
+            return connection
 
-        assert [post(number) // 100 for number in (1, 2, 3)] == [2, 2, 5]
+        def called():
+            return [event["tool"] for event in site.events("tool_called")]
+
+        for number in range(1, LARGE_AT_ONCE + 1):
+            waiting = post(number, "await_task", task_id=task["task_id"], timeout_ms=60_000)
+            assert waiting.recv(10) == b"HTTP/1.1 2"
+        next_in_line = post(LARGE_AT_ONCE + 1, "list_projects")
+        for _ in range(20):  # small calls overtake it
+            gateway.call("list_agents")
+        assert "list_projects" not in called()
         gateway.call("cancel_task", task_id=task["task_id"])
-        eventually(lambda: [e["tool"] for e in site.events("tool_called")].count("await_task") == 2)
-        assert post(4) // 100 == 2
+        assert next_in_line.recv(10) == b"HTTP/1.1 2"
+        eventually(lambda: "list_projects" in called())
 
 
 def test_a_flood_of_bad_tokens_is_recorded_in_summary(site, serve):
@@ -194,7 +237,7 @@ def test_a_full_disk_stops_the_gateway_before_an_unrecorded_result_leaves(site, 
             receipts.append(
                 gateway.rpc("tools/call", {"name": "list_agents"})["result"]["_meta"]["receipt"]
             )
-    assert gateway.runner.wait(60) == 1
+    assert gateway.process.wait(60) == 1
     assert "Free some space" in gateway.output()
     assert "Traceback" not in gateway.output()
     assert serve().call("list_agents")["agents"]
