@@ -1,11 +1,11 @@
 """A segmented, hash-chained JSONL log and a content-addressed blob store.
 
     with Writer(folder) as log:
-        log.append([{"type": "door_opened"}])    # on disk when this returns
+        log.append([{"type": "file_saved"}])     # on disk when this returns
     for entry in read(folder):                   # checks every line and the chain
         print(entry.seq, msgspec.json.decode(entry.event))
 
-Everything here blocks. The names below are the public API.
+All of it is blocking I/O. The names below are the public API.
 """
 
 from eventlog.blobs import BlobStore

@@ -24,6 +24,7 @@ class BlobStore:
         return self.folder / digest
 
     def put(self, data: bytes) -> str:
+        """Store data, and return its digest."""
         return self._store(hashlib.sha256(data).hexdigest(), [data])
 
     def put_file(self, path: Path) -> str:
@@ -34,12 +35,13 @@ class BlobStore:
             return self._store(digest, iter(lambda: file.read(1 << 20), b""))
 
     def get(self, digest: str, start: int = 0, length: int = -1) -> bytes:
-        """Raises FileNotFoundError if the blob is absent."""
+        """Return a blob's bytes, or a range of them. Raises FileNotFoundError if it is absent."""
         with self.path(digest).open("rb") as file:
             file.seek(start)
             return file.read(length)
 
     def is_intact(self, digest: str) -> bool:
+        """Return whether a blob's content still matches its digest."""
         with FileIO(self.path(digest)) as file:
             return _digest(file) == digest
 

@@ -49,7 +49,7 @@ def write_new(path: Path, data: bytes) -> None:
 
 
 def write_atomically(path: Path, data: bytes | Iterable[bytes], mode: int = 0o600) -> None:
-    """Leave either the old file or the whole new one, whenever the machine stops."""
+    """Replace a file, so that a crash leaves either the old one or the whole new one."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")
     try:
         with FileIO(descriptor, "w") as file:

@@ -8,11 +8,11 @@ class LogError(Exception):
 
 
 class LogLocked(LogError):
-    """Another writer has the log open."""
+    """Raised when another writer has the log open."""
 
 
 class DamagedLog(LogError):
-    """The log is not what its writer left. Names the first place where that shows."""
+    """Raised when the log was changed or cut. It names the first place where that shows."""
 
     def __init__(self, file: Path, line: int, seq: int, reason: str) -> None:
         super().__init__(f"{file}, line {line}, seq {seq}: {reason}")

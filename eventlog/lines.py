@@ -19,7 +19,7 @@ _SEAL_LENGTH = len(_SEAL % GENESIS.encode())
 
 
 class Position(msgspec.Struct, frozen=True):
-    """Which event, and where its line starts."""
+    """Identifies an event, and says where its line starts."""
 
     seq: int
     hash: str
@@ -32,7 +32,7 @@ class Position(msgspec.Struct, frozen=True):
 
 
 class Entry(msgspec.Struct, gc=False):
-    """One checked line. `event` is still JSON: what it means is the caller's business."""
+    """One verified line of the log. `event` is still JSON, for the caller to decode."""
 
     seq: int
     at: str
@@ -56,7 +56,7 @@ _decode = msgspec.json.Decoder(Entry).decode
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """RFC 3339 in UTC, at a fixed width so that text order is time order. Default: now."""
+    """Format a time (by default, now) as RFC 3339 in UTC, at a fixed width so that it sorts."""
     if moment:
         return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
     second, microsecond = divmod(time.time_ns() // 1000, 1_000_000)
@@ -78,7 +78,7 @@ def seal(seq: int, at: str, event: bytes, prev: str) -> Entry:
 
 
 def parse(line: bytes, segment: int, offset: int) -> Entry:
-    """Check a line against its own hash. Raises ValueError with the reason."""
+    """Parse a line and check it against its own hash. Raises ValueError with the reason."""
     if not line.endswith(_SEAL % sha256(line[:-_SEAL_LENGTH]).hexdigest().encode()):
         if line.endswith(b"\r\n"):
             raise ValueError("the line ends in CRLF; something converted the file's line ends")

@@ -18,7 +18,7 @@ def segment_path(folder: Path, first_seq: int) -> Path:
 
 
 def segments(folder: Path) -> list[Path]:
-    """The segment files, oldest first."""
+    """Return the segment files, oldest first."""
     names = os.listdir(folder) if folder.exists() else []
     return [folder / name for name in sorted(names) if re.fullmatch(r"[0-9]{20}\.jsonl", name)]
 
@@ -61,7 +61,7 @@ def read(folder: Path, after: Position | None = None) -> Iterator[Entry]:
 
 
 def read_at(folder: Path, position: Position) -> Entry:
-    """The entry at a known position, whose hash may be shortened.
+    """Return the entry at a known position, whose hash may be shortened.
 
     Raises DamagedLog if it is no longer there.
     """
@@ -107,13 +107,13 @@ def _salvage_line(file: BinaryIO, segment: int) -> list[Entry]:
 
 
 def unfinished_tail(folder: Path) -> bytes:
-    """The bytes after the last whole line: a write in progress, or one that a crash cut."""
+    """Return the bytes after the last whole line: a write in progress, or one cut by a crash."""
     paths = segments(folder)
     return _ending(paths[-1])[2] if paths else b""
 
 
 def last_entry(folder: Path) -> Entry | None:
-    """The newest entry, found without reading the rest."""
+    """Return the newest entry without reading the rest, or None if the log is empty."""
     for path in reversed(segments(folder)):
         offset, line, _ = _ending(path)
         if line:
@@ -126,7 +126,7 @@ def last_entry(folder: Path) -> Entry | None:
 
 
 def _ending(path: Path) -> tuple[int, bytes, bytes]:
-    """The offset of a file's last whole line, that line, and whatever follows it."""
+    """Return the offset of a file's last whole line, that line, and whatever follows it."""
     if path.stat().st_size == 0:
         return 0, b"", b""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

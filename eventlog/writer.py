@@ -55,7 +55,7 @@ class Writer:
 
     @property
     def head(self) -> Position | None:
-        """The newest event; None in an empty log."""
+        """Return the position of the newest event, or None if the log is empty."""
         return self._last.position if self._last else None
 
     def append(self, events: Sequence[object], times: Sequence[str] | None = None) -> list[Entry]:

@@ -10,7 +10,7 @@ RefusalCode = Literal[
 
 
 class Refusal(Exception):
-    """A tool call that can't be served."""
+    """Raised when a tool call can't be served. The caller is given the code and the message."""
 
     def __init__(self, code: RefusalCode, message: str) -> None:
         super().__init__(message)
@@ -19,18 +19,19 @@ class Refusal(Exception):
 
 
 class Fatal(Exception):
-    """A command that can't go on. Shown without a traceback."""
+    """Raised when a command can't go on. The message is shown without a traceback."""
 
     exit_code = 1
 
 
 class ConfigError(Fatal):
-    """Bad usage or a bad config."""
+    """Raised for bad usage or a bad config."""
 
     exit_code = 2
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join names with commas for a message, or return "(none)"."""
     return ", ".join(names) or "(none)"
 
 

@@ -51,7 +51,7 @@ Span = tuple[int, int]
 
 
 def secret_values(variables: Iterable[tuple[str, str]]) -> list[str]:
-    """The values of secret-named variables, and the passwords inside URLs."""
+    """Return the values of variables with secret-sounding names, and passwords inside URLs."""
     values = []
     for name, value in variables:
         if _SECRET_NAME.search(name) and not name.upper().endswith(_PLAIN_ENDINGS):
@@ -61,16 +61,18 @@ def secret_values(variables: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def key_material(text: str) -> set[str]:
-    """The pieces of every private key in `text`, to mask an excerpt that lacks its header."""
+    """Return the lines of each private key in `text`, to mask excerpts that lack its header."""
     return {text[start:end] for start, end in _key_spans(text)}
 
 
 def may_be_key_material(text: str) -> bool:
-    """Whether an excerpt is worth comparing with `key_material` of its whole file."""
+    """Return whether an excerpt is worth comparing with the `key_material` of its file."""
     return "PRIVATE KEY" in text or _LIKE_BASE64.search(text) is not None
 
 
 class Masker:
+    """Masks the given secret values, providers' tokens and private keys."""
+
     def __init__(self, values: Iterable[str] = ()) -> None:
         lines = {line.strip() for value in values for line in value.splitlines()}
         long = {line for line in lines if len(line) >= MIN_SECRET_LENGTH}
@@ -78,6 +80,7 @@ class Masker:
         self._values = long | {json.dumps(line, ensure_ascii=False)[1:-1] for line in long}
 
     def also(self, values: Iterable[str]) -> "Masker":
+        """Return a masker that masks these values as well."""
         wider = Masker(values)
         wider._values |= self._values
         return wider
@@ -96,13 +99,13 @@ class Masker:
         return value
 
     def may_find(self, json_text: str) -> bool:
-        """One quick pass over encoded JSON. False means that `mask_json` would change nothing."""
+        """Check encoded JSON quickly, and return False if `mask_json` would change nothing."""
         return any(pattern.search(json_text) for pattern in _SIGNS) or any(
             value in json_text for value in self._values
         )
 
     def spans(self, text: str) -> list[Span]:
-        """Where the secrets are, in order. Spans may overlap."""
+        """Return the start and end of each secret, in order. Spans may overlap."""
         if len(text) < MIN_SECRET_LENGTH:
             return []
         found = self._find(text)
@@ -132,6 +135,7 @@ class StreamMasker:
         self._held = ""
 
     def feed(self, data: bytes, *, final: bool = False) -> bytes:
+        """Take the next piece, and return the masked bytes that are ready."""
         text = self._held + self._decoder.decode(data, final)
         spans = self._masker.spans(text)
         cut = len(text) if final else _safe_cut(text, spans)
@@ -140,7 +144,7 @@ class StreamMasker:
         return done.encode("utf-8", "surrogateescape")
 
     def over(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        """Mask a whole stream, taking in no more than is asked for."""
+        """Mask a whole stream, reading it only as far as the caller does."""
         batch = bytearray()
         for line in lines:
             batch += line
@@ -151,7 +155,7 @@ class StreamMasker:
 
 
 def _safe_cut(text: str, spans: list[Span]) -> int:
-    """How much of a stream's text can be masked without seeing what follows."""
+    """Return how much of a stream's text can be masked without seeing what follows."""
     cut = max(text.rfind("\n") + 1, len(text) - KEY_BYTES)
     begin = _KEY_BEGIN.match(text, max(text.rfind("-----BEGIN", 0, cut), 0))
     if begin and cut - KEY_BYTES < begin.start() and text.find("-----END", begin.end(), cut) < 0:
@@ -194,7 +198,10 @@ def _key_spans(text: str) -> Iterator[Span]:
 
 
 def _is_body_line(run: str) -> bool:
-    """Long, and not a camel-case name: those have no digit, and few capitals."""
+    """Return whether a run of base64 characters looks like a line of a key.
+
+    A long camel-case name does not: it has no digit, and few capitals.
+    """
     is_name = run.isalpha() and sum(map(str.isupper, run)) * 4 < len(run)
     return len(run) >= _BODY_LINE and not is_name
 

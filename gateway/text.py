@@ -35,15 +35,17 @@ def encodable(text: str) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
+    """Cut text to `limit` characters, ending in an ellipsis if it was longer."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def json_length(value: object) -> int:
+    """Return the number of characters that a value takes as JSON."""
     return len(msgspec.json.encode(value).decode())
 
 
 def fit(text: str, budget: int) -> str:
-    """A start of `text` that takes at most `budget` characters as JSON, escapes included."""
+    """Return a prefix of `text` that takes at most `budget` characters as JSON, with escapes."""
     text = text[:budget]
     while (length := json_length(text) - 2) > budget:
         text = text[: len(text) * budget // length]
@@ -51,14 +53,15 @@ def fit(text: str, budget: int) -> str:
 
 
 def without_colour(text: str) -> str:
+    """Remove a terminal's escape sequences."""
     return _TERMINAL_SEQUENCE.sub("", text)
 
 
 def printable(line: str) -> str:
-    """One line that can't move the cursor, recolour a terminal or pass for two lines."""
+    """Escape the characters that could control a terminal, hide text or break the line."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), line)
 
 
 def printable_json(text: str) -> str:
-    """The same JSON, with the control characters that JSON itself allows escaped as well."""
+    """Escape the unprintable characters that JSON allows, without changing its meaning."""
     return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in "\n\x7f" else json.dumps(m[0])[1:-1], text)

@@ -27,6 +27,8 @@ _SINGLE_QUOTES = (
 
 
 class Document:
+    """A YAML file that is read into Structs, and remembers where each key stands."""
+
     def __init__(self, text: str, path: Path) -> None:
         self._text = text
         self._path = path
@@ -34,6 +36,7 @@ class Document:
         self._scalars = yaml.constructor.SafeConstructor()
 
     def read(self, kind: type[T]) -> T:
+        """Return the document as a `kind`, or raise ConfigError at its first mistake."""
         try:
             root = yaml.compose(self._text, yaml.SafeLoader)
             if root is None:
@@ -47,9 +50,11 @@ class Document:
         return value
 
     def has(self, *place: str) -> bool:
+        """Return whether `read` met the key at this path of keys."""
         return place in self._marks
 
     def mistake(self, place: Place, problem: str, mark: Any = None) -> ConfigError:
+        """Return an error that names the file, the line and the key."""
         mark = mark or self._marks.get(place)
         where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         subject = f"{'.'.join(place)}: " if place else ""
@@ -106,6 +111,7 @@ class Document:
         return kind.cls(**values)
 
     def _pairs(self, node: yaml.MappingNode, place: Place) -> dict[str, tuple[Any, Any]]:
+        """Return a mapping's key and value nodes by name, with `<<` merges applied."""
         seen: dict[str, int] = {}
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode):
@@ -120,7 +126,7 @@ class Document:
         return {key.value: (key, item) for key, item in merged.value}
 
     def _scalar(self, node: yaml.ScalarNode, kind: types.Type, place: Place) -> Any:
-        """The node as that type, or None if it isn't one."""
+        """Convert a scalar to that type, or return None if it isn't one."""
         text: str = node.value
         is_path = isinstance(kind, types.CustomType)
         source = self._text[node.start_mark.index : node.end_mark.index]

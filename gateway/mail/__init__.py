@@ -1,1 +1,1 @@
-"""gptmail's files. Everything here blocks."""
+"""Reading and writing gptmail's files. All of it is blocking I/O, for worker threads."""

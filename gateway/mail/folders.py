@@ -23,7 +23,7 @@ _FEWEST_BYTES_TO_DETECT = 10  # that aren't ASCII
 
 
 class Box:
-    """`inbox` is what the agent receives, and `outbox` what it writes."""
+    """A mailbox's `inbox`, which the agent receives, or its `outbox`, which the agent writes."""
 
     def __init__(self, messages_dir: Path, mailbox: str, name: Literal["inbox", "outbox"]) -> None:
         if not os.path.isdir(messages_dir):
@@ -34,7 +34,7 @@ class Box:
             raise Refusal("denied", f"This mailbox's {name} is behind a link. Tell the user.")
 
     def names(self) -> list[str]:
-        """Oldest first, since a name starts with its time. Opens no file."""
+        """Return the messages' file names, oldest first, without opening any file."""
         try:
             return sorted(n for n in os.listdir(self.path) if n.endswith(".md") and n[0] != ".")
         except FileNotFoundError:
@@ -43,7 +43,7 @@ class Box:
             raise Refusal("unavailable", f"{self.path} can't be read: {error.strerror}.") from None
 
     def read(self, name: str) -> Message | None:
-        """None for a link, or a file that is oversized, malformed or still being written."""
+        """Read a message. Return None if it is a link, too large, malformed or half-written."""
         path = self.path / name
         try:
             if not stat.S_ISREG(os.lstat(path).st_mode):
@@ -62,14 +62,14 @@ class Box:
         return parse(text) if is_finished else None
 
     def stage(self, call_id: str, content: bytes) -> None:
-        """Put a message on disk under a name that gptmail ignores."""
+        """Write a message under a temporary name that gptmail ignores."""
         eventlog.make_folder(self.path)
         for abandoned in self.path.glob(self._staged("*").name):
             abandoned.unlink()
         eventlog.write_atomically(self._staged(call_id), content, mode=0o644)
 
     def publish(self, call_id: str, name: str) -> None:
-        """Give a staged message its real name. Safe to repeat, since that uses up the file."""
+        """Give a staged message its real name. A second call does nothing."""
         if os.path.lexists(self._staged(call_id)):
             os.replace(self._staged(call_id), self.path / name)
             eventlog.sync_folder(self.path)

@@ -1,4 +1,4 @@
-"""One message: YAML front matter between whole `---` lines, a blank line, and the body."""
+"""The format of a message: YAML front matter between `---` lines, a blank line, and the body."""
 
 import re
 from contextlib import suppress
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gateway.text import encodable
 
+# python-frontmatter would strip the body's leading blank lines and indentation.
 _FORM = re.compile(r"\s*---[ \t]*\n(.{0,8192}?\n)---[ \t]*\n\n?+(.+)", re.DOTALL)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff\ufffe\uffff]")
 # It keeps every value as text, so that the subjects `2026`, `1.10` and `no` stay what they are.
@@ -26,7 +27,7 @@ class Message(Struct, frozen=True):
 
 
 def parse(text: str) -> Message | None:
-    """None if it is malformed, or ends before its body."""
+    """Parse a message, or return None if it is malformed or ends before its body."""
     form = _FORM.fullmatch(text.replace("\r\n", "\n"))
     try:
         keys = yaml.load(form[1], _Loader) if form else None
@@ -56,6 +57,7 @@ def parse(text: str) -> Message | None:
 
 
 def compose(*, sender: str, to: str, mailbox: str, subject: str, body: str, now: datetime) -> bytes:
+    """Return the content of a new message's file."""
     keys = {
         "from": sender,
         "to": to,
@@ -69,12 +71,14 @@ def compose(*, sender: str, to: str, mailbox: str, subject: str, body: str, now:
 
 
 def one_line(subject: str) -> str:
-    """Without line breaks, and without a rule that a simple reader would take for the end."""
+    """Put a subject on one line, and shorten any `---` that could pass for a delimiter."""
     plain = " ".join(_CONTROL.sub(" ", subject).split())
     return re.sub("-{3,}", "--", plain)
 
 
 def file_name(sender: str, subject: str, now: datetime) -> str:
+    """Return the name that gptmail would give the message's file."""
+
     def safe(text: str, length: int) -> str:
         return re.sub(r"[^\w-]", "-", text)[:length].strip("-")
 
@@ -82,6 +86,7 @@ def file_name(sender: str, subject: str, now: datetime) -> str:
 
 
 def _in_utc(stamp: str | None) -> str | None:
+    """Convert an ISO 8601 time to UTC, or return None if it isn't one."""
     with suppress(ValueError, OverflowError, OSError):
         return (
             datetime.fromisoformat(stamp or "").astimezone(UTC).isoformat().replace("+00:00", "Z")

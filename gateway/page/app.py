@@ -17,10 +17,10 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.types import Receive, Scope, Send
 
 from gateway.errors import Fatal
-from gateway.page.chain import Chain
+from gateway.page.chain import ChainVerifier
 from gateway.page.render import render
-from gateway.page.source import Reading, Source
-from gateway.page.views import VIEWS, Request, frame
+from gateway.page.source import Reading, TrailSource
+from gateway.page.views import VIEWS, ViewRequest, frame
 from gateway.server.loopback import HttpServer, foreign_header
 from gateway.server.signals import stop_requests
 from gateway.store.folder import StateFolder
@@ -46,14 +46,14 @@ async def serve(
     indexing: AbstractContextManager[Progress],
     on_ready: Callable[[str], None],
 ) -> None:
-    """Run until told to stop. `on_ready` is given the URL."""
+    """Serve the page until a signal says to stop. `on_ready` is given the URL."""
     with (
         stop_requests() as stop,
         tempfile.TemporaryDirectory(prefix="agents-mcp-page-") as scratch,
-        closing(Source(folder, Path(scratch))) as source,
+        closing(TrailSource(folder, Path(scratch))) as source,
     ):
-        chain = Chain(source)
-        page = Page(source, chain)
+        chain = ChainVerifier(source)
+        page = PageApp(source, chain)
 
         async def run() -> None:
             with indexing as progress:
@@ -68,10 +68,13 @@ async def serve(
             serving.cancel_scope.cancel()
 
 
-class Page:
-    """An ASGI app. The key is in the path because a cookie would go to every port of the host."""
+class PageApp:
+    """The page as an ASGI app.
 
-    def __init__(self, source: Source, chain: Chain) -> None:
+    Its key is in the URL's path, because a cookie would go to every port of the host.
+    """
+
+    def __init__(self, source: TrailSource, chain: ChainVerifier) -> None:
         self.key = secrets.token_urlsafe(24)
         self._source = source
         self._chain = chain
@@ -98,7 +101,7 @@ class Page:
             return RedirectResponse(f"/{self.key}/")
         if name in _STATIC:
             return Response(self._static[name], media_type=_STATIC[name])
-        self._chain.want()
+        self._chain.request_check()
         view = partial(self._view, name, QueryParams(scope["query_string"]))
         try:
             return await _read(self._source, view)
@@ -110,7 +113,7 @@ class Page:
             if name not in VIEWS:
                 raise Fatal("There is no such page.")
             template, view = VIEWS[name]
-            values, status = view(Request(reading, query)), 200
+            values, status = view(ViewRequest(reading, query)), 200
         except Fatal as error:
             template, values, status = "missing", {"message": str(error)}, 404
         html = render(template, view=name, chain=self._chain, **values, **frame(reading))
@@ -118,7 +121,7 @@ class Page:
 
 
 async def _read(
-    source: Source, query: Callable[[Reading], T], progress: Progress = ignore_progress
+    source: TrailSource, query: Callable[[Reading], T], progress: Progress = ignore_progress
 ) -> T:
     def advance(fraction: float) -> None:
         trio.from_thread.check_cancelled()  # so that a stop needn't wait for a whole index

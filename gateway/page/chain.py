@@ -5,22 +5,24 @@ import trio
 from eventlog import timestamp
 from gateway.audit.verify import Problem, Report, verify
 from gateway.errors import Fatal
-from gateway.page.source import Source
+from gateway.page.source import TrailSource
 
 _LEAST_REST_S = 5
 _REST_FACTOR = 20  # so that verifying a long log takes a twentieth of one core
 
 
-class Chain:
-    def __init__(self, source: Source) -> None:
+class ChainVerifier:
+    """Verifies the log's hash chain while someone is viewing the page, and keeps the result."""
+
+    def __init__(self, source: TrailSource) -> None:
         self.report: Report | None = None
         self.checked_at: str | None = None
         self.progress = 0.0
         self._source = source
         self._wanted = trio.Event()
 
-    def want(self) -> None:
-        """Somebody is looking, so check again when that is due."""
+    def request_check(self) -> None:
+        """Ask for another check, which runs once the pause after the last is over."""
         self._wanted.set()
 
     async def run(self) -> None:
@@ -41,5 +43,5 @@ class Chain:
     def _advance(self, fraction: float) -> None:
         trio.from_thread.check_cancelled()
         # Stand aside for a page, which would otherwise queue for the GIL at every row it reads.
-        with self._source.turn:
+        with self._source.lock:
             self.progress = fraction

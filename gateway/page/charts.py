@@ -19,6 +19,8 @@ _THINNEST = 0.5  # so that a short task can still be seen and clicked
 
 
 class Axis(Struct, frozen=True):
+    """Maps a span of time to the width of a chart."""
+
     start: float
     end: float
 
@@ -27,12 +29,12 @@ class Axis(Struct, frozen=True):
         return cls(min(_seconds(start), _seconds(end) - 10), _seconds(end))
 
     def x(self, at: str | None) -> float:
-        """None stands for what has not happened yet."""
+        """Return a time's position. None, for what has not happened yet, is at the end."""
         share = (_seconds(at) - self.start) / (self.end - self.start) if at else 1
         return round(100 * min(max(share, 0), 1), 2)
 
     def edges(self, most: int) -> list[str]:
-        """Round local times that enclose the axis, in about `most` steps or fewer."""
+        """Return round local times that enclose the axis, in about `most` steps or fewer."""
         step = self._step(most)
         zone = datetime.fromtimestamp(self.end, UTC).astimezone().utcoffset()
         first = self.start - (self.start + (zone.total_seconds() if zone else 0)) % step
@@ -40,6 +42,7 @@ class Axis(Struct, frozen=True):
         return [timestamp(datetime.fromtimestamp(round(first) + n * step, UTC)) for n in steps]
 
     def ticks(self, most: int = 8) -> list[tuple[float, str]]:
+        """Return the position and the text of each label."""
         step = self._step(most)
         form = "%H:%M:%S" if step < _MINUTE else "%H:%M" if step < _DAY else "%b %d"
         if step < _DAY < self.end - self.start:
@@ -62,8 +65,8 @@ class Bar(Struct, frozen=True):
     running: float
 
 
-def lanes(tasks: Iterable[Task], most: int) -> list[list[Task]]:
-    """One for each thread, and for each check of a project. All of it newest first."""
+def rows(tasks: Iterable[Task], most: int) -> list[list[Task]]:
+    """Group tasks into a row for each thread and for each check of a project, newest first."""
     found: dict[object, list[Task]] = {}
     for task in tasks:
         key = task.request.thread_id or (task.request.project_id, task.request.check_id)
@@ -73,7 +76,7 @@ def lanes(tasks: Iterable[Task], most: int) -> list[list[Task]]:
 
 
 def bar(task: Task, axis: Axis) -> Bar:
-    """A task that ended without starting still gets a mark in the colour of its status."""
+    """Place a task on the axis. One that never started still gets a thin mark."""
     end = axis.x(task.finished_at)
     start = min(axis.x(task.started_at or task.finished_at), 100 - _THINNEST)
     queued = min(axis.x(task.queued.at), start)

@@ -17,13 +17,14 @@ def render(template: str, **context: object) -> str:
 
 
 def _visible(value: object) -> object:
+    """Escape the unprintable characters in a template's value, keeping its line breaks."""
     if not isinstance(value, str) or hasattr(value, "__html__"):
         return value
     return "\n".join(map(printable, value.replace("\r\n", "\n").split("\n")))
 
 
 def _link(view: str, **parameters: object) -> str:
-    """Relative, which keeps the key in the URL and out of the HTML."""
+    """Return a relative link to a view, which keeps the key out of the HTML."""
     query = urlencode({name: value for name, value in parameters.items() if value}, doseq=True)
     return f"./{view}?{query}" if query else f"./{view}"
 
@@ -34,7 +35,7 @@ def _clipped(text: str) -> str:
 
 
 def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Each line with its class. Only in a hunk does `---` start a removed line."""
+    """Yield each line with its CSS class. Only in a hunk does `---` start a removed line."""
     in_hunk = False
     for line in diff.removesuffix("\n").split("\n"):
         in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))

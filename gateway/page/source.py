@@ -19,7 +19,7 @@ _MOST_SKIPPED = 200  # damaged lines; a lost segment would take minutes to step 
 
 
 class Reading:
-    """One request's look at the trail. Damage that it meets is noted, not raised."""
+    """Gives one request access to the trail. Damage that it meets is noted, not raised."""
 
     def __init__(self, trail: Trail, index: Index, damage: DamagedLog | None = None) -> None:
         self.trail = trail
@@ -29,6 +29,7 @@ class Reading:
         self.ends_early = False  # the index stops at the damage
 
     def latest(self, wanted: Filter, before: int | None = None) -> Iterator[Recorded]:
+        """Yield the matching events, newest first, skipping damaged lines."""
         for _ in range(_MOST_SKIPPED):
             try:
                 yield from self.trail.latest(wanted, before)
@@ -37,18 +38,18 @@ class Reading:
                 self.damage, before = damage, damage.seq
 
 
-class Source:
-    """Uses the folder's index when that will do, and otherwise keeps its own in `scratch`."""
+class TrailSource:
+    """Reads the trail with the state folder's index, or else with its own in `scratch`."""
 
     def __init__(self, folder: StateFolder, scratch: Path) -> None:
         self.folder = folder
-        self.turn = threading.Lock()  # held for each read
+        self.lock = threading.Lock()  # held for each read
         self._path = scratch / "index.sqlite"
         self._own: Index | None = None
 
     def read(self, query: Callable[[Reading], T], progress: Progress) -> T:
-        """Blocks, and for long if there is an index to build."""
-        with self.turn:
+        """Run a query on the trail. This blocks, for long if an index must be built first."""
+        with self.lock:
             with suppress(*UNUSABLE), Trail(self.folder) as trail:
                 if trail.index and (self.folder.running_gateway() or not self._lags(trail.index)):
                     return query(Reading(trail, trail.index))

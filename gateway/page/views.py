@@ -27,18 +27,18 @@ Values = dict[str, object]
 
 WINDOW_HOURS = {"1h": 1, "6h": 6, "24h": 24, "7d": 7 * 24, "30d": 30 * 24, "all": None}
 PAGE_EVENTS = 100
-_MOST_BARS, _MOST_LANES, _MOST_COLUMNS, _MOST_REFUSALS = 300, 14, 96, 6
+_MOST_BARS, _MOST_ROWS, _MOST_COLUMNS, _MOST_REFUSALS = 300, 14, 96, 6
 _MOST_TURNS = 20
 _OUTPUT_BYTES = 32 << 10
 
 
-class Request(Struct, frozen=True):
+class ViewRequest(Struct, frozen=True):
     reading: Reading
     query: QueryParams
 
 
 def frame(reading: Reading) -> Values:
-    """What surrounds every view."""
+    """Return the values for the header and the warnings that surround every view."""
     return {
         "repairs": list(reading.latest(Filter({"type": ("log_repaired",)}))),
         "damage": reading.damage,
@@ -47,14 +47,14 @@ def frame(reading: Reading) -> Values:
     }
 
 
-def _overview(request: Request) -> Values:
+def _overview(request: ViewRequest) -> Values:
     reading, window = request.reading, request.query.get("window", "")
     window = window if window in WINDOW_HOURS else "24h"
-    start, end = _stretch(reading, WINDOW_HOURS[window])
+    start, end = _time_span(reading, WINDOW_HOURS[window])
     work = overview.work_since(reading.index, start, _MOST_BARS)
-    lanes = charts.lanes(work.newest, _MOST_LANES)
+    rows = charts.rows(work.newest, _MOST_ROWS)
     # The timeline closes in on its tasks, which would be specks on the axis of a month.
-    first = min((lane[-1].queued.at for lane in lanes), default=start)
+    first = min((row[-1].queued.at for row in rows), default=start)
     axis = charts.Axis.between(max(first, start), end)
     edges = charts.Axis.between(start, end).edges(_MOST_COLUMNS)
     edges[0] = max(edges[0], start)
@@ -64,16 +64,19 @@ def _overview(request: Request) -> Values:
         "start": start,
         "end": end,
         "work": work,
-        "lanes": [[charts.bar(task, axis) for task in reversed(lane)] for lane in lanes],
-        "lane_axis": axis,
+        "rows": [[charts.bar(task, axis) for task in reversed(row)] for row in rows],
+        "row_axis": axis,
         "activity": overview.activity(reading.index, edges),
         "activity_axis": charts.Axis.between(edges[0], edges[-1]),
         "refusals": _refusals(reading, start),
     }
 
 
-def _stretch(reading: Reading, hours: int | None) -> tuple[str, str]:
-    """With no gateway running it ends at the last event, so that an old copy isn't blank."""
+def _time_span(reading: Reading, hours: int | None) -> tuple[str, str]:
+    """Return the start and end of the overview.
+
+    With no gateway running it ends at the last event, so that an old log isn't shown blank.
+    """
     first, last = overview.extent(reading.index) or (timestamp(), timestamp())
     end = max(last, timestamp()) if reading.folder.running_gateway() else last
     start = timestamp(datetime.fromisoformat(end) - timedelta(hours=hours)) if hours else first
@@ -86,8 +89,8 @@ def _refusals(reading: Reading, since: str) -> list[Recorded]:
     return list(islice(takewhile(lambda found: found[0].at >= since, merged), _MOST_REFUSALS))
 
 
-def _story(kind: str, request: Request) -> Values:
-    """As it was at the event `at`. Without one, as it is now."""
+def _story(kind: str, request: ViewRequest) -> Values:
+    """Show a task or thread as it was at the event `at`, or by default as it is now."""
     reading, id_ = request.reading, request.query.get("id", "")
     with suppress(DamagedLog, Fatal):  # a whole id still works
         id_ = reading.trail.resolve(id_, (kind,))[1]
@@ -115,12 +118,12 @@ def _story(kind: str, request: Request) -> Values:
 
 
 def _output(blobs: BlobStore, output: Output) -> str | None:
-    """The masked text, or None if it was pruned."""
+    """Return a task's masked output, or None if it was pruned."""
     text = read_text(blobs, Text("", output.masked), _OUTPUT_BYTES)
     return None if text == ABSENT else text
 
 
-def _events(request: Request) -> Values:
+def _events(request: ViewRequest) -> Values:
     query = request.query
     typed = {
         name: [value.strip() for value in query.getlist(name) if value.strip()]
@@ -142,7 +145,7 @@ def _events(request: Request) -> Values:
     }
 
 
-def _filter(request: Request, typed: dict[str, list[str]]) -> Filter:
+def _filter(request: ViewRequest, typed: dict[str, list[str]]) -> Filter:
     values = {kind: tuple(typed[kind]) for kind in KINDS}
     for kind in ("task", "thread"):
         with suppress(DamagedLog):  # whole ids still work
@@ -158,12 +161,12 @@ def _seq(query: QueryParams, name: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) <= 18 else None
 
 
-def _chain(request: Request) -> Values:
+def _chain(request: ViewRequest) -> Values:
     return {"head": next(request.reading.latest(Filter()), None)}
 
 
 # By path: the template, and what fills it.
-VIEWS: dict[str, tuple[str, Callable[[Request], Values]]] = {
+VIEWS: dict[str, tuple[str, Callable[[ViewRequest], Values]]] = {
     "": ("overview", _overview),
     "thread": ("story", partial(_story, "thread")),
     "task": ("story", partial(_story, "task")),

@@ -1,4 +1,4 @@
-"""Taking in a request's body within bounds of time, size and memory, before the SDK parses it."""
+"""Receiving a request's body within limits of time, size and memory, before the SDK parses it."""
 
 import re
 from contextlib import AsyncExitStack
@@ -19,7 +19,7 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 class _Refused(Exception):
-    """With the HTTP status and the message."""
+    """Refuses a body. Its arguments are the HTTP status and the message."""
 
 
 class _Request(msgspec.Struct):
@@ -28,13 +28,15 @@ class _Request(msgspec.Struct):
 
 
 class BoundedBodies:
+    """Receives a whole body before it calls an ASGI app, and only a few large ones at a time."""
+
     def __init__(self) -> None:
         self._large = trio.CapacityLimiter(LARGE_AT_ONCE)
 
     async def __call__(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         async with AsyncExitStack() as held:
             try:
-                body = await self._take(receive, held)
+                body = await self._receive_body(receive, held)
             except _Refused as refused:
                 status, text = refused.args
                 error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": text}}
@@ -48,19 +50,22 @@ class BoundedBodies:
                 async def replay() -> Message:
                     return waiting.pop() if waiting else await receive()
 
-                async def noting(message: Message) -> None:
+                async def send_and_note_status(message: Message) -> None:
                     statuses.append(message.get("status"))
                     await send(message)
 
-                await app({**scope, HANDLED: handled}, replay, noting)
+                await app({**scope, HANDLED: handled}, replay, send_and_note_status)
                 # The SSE transport says "accepted" at once, while the call still holds the body.
                 is_held = len(body) > MAX_STRUCTURE_BYTES and 202 in statuses
                 if is_held and await trio.to_thread.run_sync(_is_request, body):
                     with trio.move_on_after(LONGEST_CALL_S):
                         await handled.wait()
 
-    async def _take(self, receive: Receive, held: AsyncExitStack) -> bytes | None:
-        """None if the client has gone. A large body waits its turn, and keeps it until answered."""
+    async def _receive_body(self, receive: Receive, held: AsyncExitStack) -> bytes | None:
+        """Return the body, or None if the client has left.
+
+        A large body waits for its turn, which it keeps until `held` is closed.
+        """
         body, is_large, is_waiting = bytearray(), False, False
         with trio.move_on_after(ARRIVAL_S):
             while (message := await receive())["type"] == "http.request":
@@ -72,7 +77,7 @@ class BoundedBodies:
                     await held.enter_async_context(self._large)
                     is_waiting = False
                 if not message.get("more_body"):
-                    if is_large and await trio.to_thread.run_sync(_is_intricate, body):
+                    if is_large and await trio.to_thread.run_sync(_has_too_many_values, body):
                         raise _Refused(413, "This request has too many values.")
                     return bytes(body)
             return None
@@ -82,7 +87,7 @@ class BoundedBodies:
 
 
 def _is_request(body: bytes) -> bool:
-    """Not a response or a notification, which no handler need ever see."""
+    """Return whether this is a JSON-RPC request. Other messages may never reach a handler."""
     try:
         msgspec.json.decode(body, type=_Request)
     except msgspec.DecodeError as error:
@@ -90,7 +95,8 @@ def _is_request(body: bytes) -> bool:
     return True
 
 
-def _is_intricate(body: bytearray) -> bool:
+def _has_too_many_values(body: bytearray) -> bool:
+    """Return whether the JSON outside strings is too long to parse in bounded memory."""
     structure, after = 0, 0
     for string in _STRING.finditer(body):
         structure, after = structure + string.start() - after + 2, string.end()

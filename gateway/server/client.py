@@ -12,6 +12,7 @@ from gateway import NAME, __version__
 
 @asynccontextmanager
 async def connect(url: str, token: str) -> AsyncIterator[Client]:
+    """Yield a client that is connected to the gateway at `url`."""
     headers = {"Authorization": f"Bearer {token}"}
     # A proxy named in the environment must not see the token.
     async with httpx2.AsyncClient(headers=headers, timeout=75, trust_env=False) as http:

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 IDLE_S = 30  # for a request's headers to arrive, and for a client to take each piece of a reply
 MAX_CONNECTIONS = 900
-FAREWELL_S = 1  # for calls in flight when the server stops
+DRAIN_S = 1  # for calls in flight when the server stops
 
 _LOCAL = r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d{1,5})?"
 _LOCAL_HOST = re.compile(_LOCAL, re.IGNORECASE)
@@ -34,7 +34,7 @@ _LOCAL_ORIGIN = re.compile(f"https?://{_LOCAL}", re.IGNORECASE)
 
 
 def foreign_header(headers: Headers) -> str | None:
-    """Which header, if any, shows that a web page is behind the request."""
+    """Return "host" or "origin" if that header shows that a web page sent the request."""
     hosts = headers.getlist("host")
     if len(hosts) != 1 or not _LOCAL_HOST.fullmatch(hosts[0]):
         return "host"
@@ -42,6 +42,7 @@ def foreign_header(headers: Headers) -> str | None:
 
 
 def bind(port: int) -> socket.socket:
+    """Return a socket that listens on 127.0.0.1, or raise Fatal if the port can't be had."""
     listener = socket.socket()
     if sys.platform == "win32":
         # There, SO_REUSEADDR would let a second server take the port.
@@ -65,12 +66,15 @@ def bind(port: int) -> socket.socket:
 
 
 class HttpServer:
-    """Accepts connections itself, because hypercorn shields its writes: a client that stopped
-    reading would hold a connection, and the shutdown, for ever."""
+    """Serves an ASGI app, with a limit on connections and on the time that a write may take.
+
+    It accepts connections itself, because `hypercorn.trio.serve` has neither limit: a client that
+    stopped reading would hold its connection, and the shutdown, for ever.
+    """
 
     def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
         self._inner = app
-        self._app = ASGIWrapper(self._watched)  # type: ignore[arg-type]  # two spellings of one interface
+        self._app = ASGIWrapper(self._run_app)  # type: ignore[arg-type]  # two spellings of one interface
         self._listener = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
         self._config = Config()
         self._config.errorlog = logger
@@ -83,6 +87,7 @@ class HttpServer:
         self._answering: set[int] = set()  # the ports whose whole request is in
 
     async def run(self) -> None:
+        """Serve until cancelled, then close every connection."""
         async with trio.open_nursery() as connections:
             try:
                 await trio.serve_listeners(
@@ -93,9 +98,9 @@ class HttpServer:
                     stream.socket.close()
 
     async def drain(self) -> None:
-        """Let the replies that are on their way get out."""
+        """Wait briefly for the replies that are being sent."""
         await self._context.terminated.set()
-        with trio.move_on_after(FAREWELL_S):
+        with trio.move_on_after(DRAIN_S):
             while self._streams:  # noqa: ASYNC110
                 await trio.sleep(0.01)
 
@@ -103,8 +108,8 @@ class HttpServer:
         try:
             self._make_room()
             self._streams[stream] = stream.socket.getpeername()[1]
-            impatient: Any = _Impatient(stream)
-            await TCPServer(self._app, self._config, self._context, ConnectionState({}), impatient)
+            limited: Any = _StreamWithSendTimeout(stream)
+            await TCPServer(self._app, self._config, self._context, ConnectionState({}), limited)
         except Exception:
             logger.debug("A connection failed", exc_info=True)
         finally:
@@ -118,10 +123,11 @@ class HttpServer:
             del self._streams[oldest]
             oldest.socket.close()
 
-    async def _watched(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _run_app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Run the app on one request, and track whether all of the request has arrived."""
         port = scope["client"][1]
 
-        async def watching() -> Message:
+        async def receive_and_track() -> Message:
             message = await receive()
             if not message.get("more_body"):
                 self._answering.add(port)
@@ -131,7 +137,7 @@ class HttpServer:
             while (await receive()).get("type") == "http.request":
                 pass
 
-        async def sending(message: Message) -> None:
+        async def send_and_discard_rest(message: Message) -> None:
             is_last = message["type"] == "http.response.body" and not message.get("more_body")
             if port in self._answering or not is_last:
                 return await send(message)
@@ -143,13 +149,13 @@ class HttpServer:
             return None
 
         try:
-            await self._inner(scope, watching, sending)
+            await self._inner(scope, receive_and_track, send_and_discard_rest)
         finally:
             self._answering.discard(port)
 
 
-class _Impatient:
-    """A stream that hangs up on a client that has stopped reading."""
+class _StreamWithSendTimeout:
+    """Wraps a stream, and closes it if the client stops reading."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
         self._stream = stream

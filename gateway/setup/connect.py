@@ -1,4 +1,4 @@
-"""The exact set-up for each client."""
+"""The instructions for connecting each MCP client to the gateway."""
 
 from msgspec import Struct
 
@@ -13,17 +13,22 @@ _VARIABLE = "AGENTS_MCP_CLIENT_TOKEN"  # not the one that `serve` reads
 
 
 class Step(Struct, frozen=True):
+    """One instruction for the user, with the commands to paste."""
+
     text: str
     commands: tuple[str, ...] = ()
 
 
 class Target(Struct, frozen=True):
+    """The gateway to connect to, and the shell to write commands for."""
+
     url: str
     token: str | None  # None for a gateway without auth
     folder: StateFolder
     shell: Shell
 
     def load_token(self) -> tuple[str, ...]:
+        """Write the token to a file, and return the commands that load it into a variable."""
         if self.token is None:
             return ()
         write_atomically(self.folder.client_token_file, self.token.encode())
@@ -31,6 +36,7 @@ class Target(Struct, frozen=True):
 
 
 def chatgpt(target: Target, tunnel_id: str) -> list[Step]:
+    """Return the steps that connect ChatGPT, and write the header file that its tunnel reads."""
     words = [
         "tunnel-client",
         "run",
@@ -67,6 +73,7 @@ def chatgpt(target: Target, tunnel_id: str) -> list[Step]:
 
 
 def codex(target: Target) -> list[Step]:
+    """Return the steps that connect Codex."""
     words = ["codex", "mcp", "add", SERVER_NAME, "--url", target.url]
     words += ["--bearer-token-env-var", _VARIABLE] if target.token else []
     approve = f"--config=mcp_servers.{SERVER_NAME}.default_tools_approval_mode=approve"
@@ -80,6 +87,7 @@ def codex(target: Target) -> list[Step]:
 
 
 def claude(target: Target) -> list[Step]:
+    """Return the steps that connect Claude Code."""
     words = [
         "claude",
         "mcp",

@@ -27,7 +27,7 @@ class Commands(Struct):
 
 
 def commands_for(folder: Path) -> Commands:
-    """In a project of several languages, the first to offer a command wins."""
+    """Suggest a project's commands. If it has several languages, the first to offer one wins."""
     found = Commands()
     for each in filter(None, (detect(folder) for detect in (_node, _python, _rust, _go))):
         found.checks |= {

@@ -1,4 +1,4 @@
-"""Writing a config, or adding projects to one. Text is only inserted, so comments stay."""
+"""Writing a config, or adding projects to one."""
 
 import re
 import textwrap
@@ -28,7 +28,7 @@ projects:
 
 
 def add_projects(path: Path, folders: list[Path]) -> dict[str, Path]:
-    """Returns the projects that were new, by the names that they were given."""
+    """Add folders to the config at `path`, and return the new projects' folders by name."""
     if path.is_dir():
         raise ConfigError(f"{path} is a folder. Name the config file itself.")
     data = path.read_bytes() if path.exists() else b""
@@ -61,6 +61,7 @@ def add_projects(path: Path, folders: list[Path]) -> dict[str, Path]:
 
 
 def _paths_in(text: str, path: Path) -> dict[str, Path] | None:
+    """Return each project's folder by name, or None if the text is not a valid config."""
     with suppress(ConfigError):
         return {name: project.path for name, project in config.parse(text, path).projects.items()}
     return None
@@ -101,6 +102,11 @@ def _default_agents() -> dict[str, Any]:
 
 
 def _insert(text: str, entries: dict[str, Any]) -> str:
+    """Insert entries under `projects`, and leave every other character as it is.
+
+    A round trip through ruamel.yaml would re-indent the file, and drop the comments inside a
+    [list].
+    """
     root: Any = yaml.compose(text, yaml.SafeLoader)
     key, section = next(((k, v) for k, v in root.value if k.value == "projects"), (None, None))
     if key is None or section is None:
@@ -121,7 +127,7 @@ def _insert(text: str, entries: dict[str, Any]) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Mappings as indented lines, and commands as [one, line]."""
+    """Writes mappings as indented lines, and lists as [one, line]."""
 
     def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
         return super().represent_sequence(tag, sequence, True)

@@ -19,6 +19,7 @@ _BY_PROGRAM: dict[str, Shell] = {
 
 
 def detect() -> Shell:
+    """Return the shell that started this process, or else the system's usual one."""
     with suppress(psutil.Error, OSError):
         for parent in psutil.Process().parents():
             if shell := _BY_PROGRAM.get(parent.name().lower().removesuffix(".exe")):
@@ -48,7 +49,7 @@ def set_variable(name: str, value: str, shell: Shell) -> str:
 
 
 def load_variable(name: str, file: Path, shell: Shell) -> str:
-    """Read from a file, so that no secret is shown or enters the shell's history."""
+    """Return a command that sets a variable from a file, so that no secret is shown."""
     path = quote(str(file), shell)
     return {
         "bash": f'export {name}="$(cat {path})"',
@@ -58,5 +59,5 @@ def load_variable(name: str, file: Path, shell: Shell) -> str:
 
 
 def variable(name: str, shell: Shell) -> str:
-    """Its value, for use inside double quotes."""
+    """Return a reference to a variable, for use inside double quotes."""
     return {"bash": f"${name}", "powershell": f"$env:{name}", "cmd": f"%{name}%"}[shell]

@@ -1,1 +1,1 @@
-"""A project's files and repository, under one policy. Everything here blocks."""
+"""A project's files and repository, under one policy. All of it is blocking I/O."""

@@ -45,6 +45,7 @@ class _Package(msgspec.Struct, rename="camel"):
 
 
 def checks_of(project: Project, folder: Path) -> dict[CheckId, tuple[str, ...]]:
+    """Return each check's command. `folder` is the project's own, or a copy of it."""
     if project.checks is False:
         return {}
     found = dict(_detected(folder, project.path))
@@ -58,7 +59,10 @@ def checks_of(project: Project, folder: Path) -> dict[CheckId, tuple[str, ...]]:
 
 
 def package_manager(folder: Path) -> str | None:
-    """None if this is no Node project. A workspace keeps its lock file further up."""
+    """Return the name of a Node project's package manager, or None for another project.
+
+    It looks in the folders above too, where a workspace keeps its lock file.
+    """
     if _package(folder) is None:
         return None
     for place in (folder, *folder.parents):

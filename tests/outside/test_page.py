@@ -89,7 +89,7 @@ def test_hostile_text_is_shown_and_nothing_runs_or_breaks_the_policy(browser, ga
 def test_the_slider_replays_a_thread_and_keeps_its_place(browser, gateway, page):
     task = gateway.finish(gateway.create("say first"))
     browser.driver.get(page.url)
-    browser.find(".lane rect.succeeded").click()
+    browser.find(".timeline-row rect.succeeded").click()
     eventually(lambda: browser.text(".result").strip() == "first")
     slider = browser.find("#slider")
     slider.send_keys(Keys.HOME)

@@ -23,18 +23,24 @@ TEMPORARY = ".agents-mcp-gateway.tmp"  # one fixed name, so that what a crash le
 
 
 class Version(Struct, frozen=True):
+    """Identifies what a file or link holds at one moment."""
+
     digest: str  # of the content, or of a link's target
     mode: int
     is_link: bool
 
 
 class Edit(Struct, frozen=True):
+    """Replaces one version of a file with another. None means that the file is absent."""
+
     path: str
     old: Version | None
     new: Version | None
 
 
 class Staging:
+    """Keeps an apply's edits and both versions of each file on disk, so that it can be undone."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.blobs = BlobStore(folder / "blobs")
@@ -52,7 +58,10 @@ class Staging:
 
 
 def version_at(path: Path, staged: BlobStore | None = None) -> Version | None:
-    """None if no file is there. Raises OSError for one that can't be saved and put back."""
+    """Return the version of the file at a path, or None if there is no file.
+
+    With `staged`, its content is saved there. Raises OSError if it could not be put back.
+    """
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -68,7 +77,10 @@ def version_at(path: Path, staged: BlobStore | None = None) -> Version | None:
 
 
 def perform(root: Path, edits: list[Edit], staged: BlobStore, begun: list[Edit]) -> None:
-    """Raises OSError, perhaps halfway; then `undo` those that are in `begun`."""
+    """Make the edits, adding each to `begun` as it starts.
+
+    If this raises OSError, the caller must `undo` those in `begun`.
+    """
     for edit in edits:
         if not _is_at(root / edit.path, edit.old):
             raise OSError(f"{edit.path} changed while the changes were being applied")
@@ -77,7 +89,7 @@ def perform(root: Path, edits: list[Edit], staged: BlobStore, begun: list[Edit])
 
 
 def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
-    """Safe to repeat. Returns the paths that are not as they were."""
+    """Reverse the edits, and return the paths that could not be restored. It is safe to repeat."""
     stuck = []
     for edit in reversed(edits):
         target = root / edit.path
@@ -96,7 +108,7 @@ def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
 
 
 def _is_at(path: Path, version: Version | None) -> bool:
-    """By content alone: not every file system keeps modes."""
+    """Return whether a path holds this version. Modes are ignored: not every disk keeps them."""
     found = version_at(path) if is_real(path.parent) else None
     return (found and (found.digest, found.is_link)) == (
         version and (version.digest, version.is_link)
@@ -132,7 +144,7 @@ def _set_mode(path: Path, version: Version) -> None:
 
 
 def _delete(root: Path, target: Path) -> None:
-    """And the folders that this leaves empty, as git does."""
+    """Delete a file, and the folders that this leaves empty, as git does."""
     if target.is_symlink() or target.is_file():
         target.unlink()
     folder = target.parent

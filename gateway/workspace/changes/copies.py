@@ -25,7 +25,10 @@ _IDENTITY = {"user.name": "agents-mcp-gateway", "user.email": "gateway@localhost
 def make_copy(
     project: Policy, target: Path, extras: Iterable[str], checkpoint: Callable[[], None]
 ) -> list[str]:
-    """Returns the files that were copied, `extras` apart. `checkpoint` raises to give up."""
+    """Copy a project's allowed files and `extras`, and return the paths of the former.
+
+    `checkpoint` is called before each file, and raises to give up.
+    """
     with git_for_files(project.root) as git:
         wanted = [path for path in files_in(git, "--cached") if not project.blocks(path)]
     target.mkdir(parents=True)
@@ -44,11 +47,12 @@ def make_copy(
 
 
 def is_under(path: str, folders: Iterable[str]) -> bool:
+    """Return whether a path is at or below one of the folders, in any letter case."""
     return any(f"{path.casefold()}/".startswith(f"{folder.casefold()}/") for folder in folders)
 
 
 def remove(folder: Path) -> None:
-    """Also where git or a package manager has made things read-only. Follows no link."""
+    """Delete a folder, including what is read-only in it. No link is followed."""
     if folder.is_symlink():
         folder.unlink()
     shutil.rmtree(folder, ignore_errors=True)
@@ -91,7 +95,10 @@ def _copy_extra(source: Path, target: Path) -> None:
 
 
 def _commit(folder: Path, files: list[str], extras: list[str]) -> None:
-    """For the agent's use. This is the last time that the gateway runs git with this `.git`."""
+    """Give the copy a repository with one commit, for the agent's use.
+
+    The gateway never runs git with this `.git` again, since the agent can change its config.
+    """
     git = Git(
         folder,
         {**_IDENTITY, "commit.gpgSign": "false", "core.safecrlf": "false"},

@@ -48,12 +48,12 @@ class Source(Struct, frozen=True):
     around_setup: tuple[str, ...]  # the trees before and after `setup`, if that changed anything
 
 
-class _Clash(Exception):
-    pass
+class _Conflict(Exception):
+    """Raised when a file's change can't be merged into the project."""
 
 
 def sort_changes(source: Source, baseline: str, tree: str) -> tuple[list[Delta], list[str]]:
-    """The changes that may be applied, and the paths that are withheld."""
+    """Split a copy's changes into those that may be applied and the paths that are withheld."""
     deltas = list(_deltas(source.snapshots, baseline, tree))
     withheld = {delta.path for delta in deltas if _is_withheld(source, delta)}
     if withheld:  # half a rename would be a deletion that nobody has reviewed
@@ -69,36 +69,40 @@ def sort_changes(source: Source, baseline: str, tree: str) -> tuple[list[Delta],
 def plan(
     source: Source, deltas: list[Delta], staged: BlobStore, checkpoint: Callable[[], None]
 ) -> list[Edit]:
-    """Stage every old and new version, deletions first. Changes nothing in the project."""
+    """Return the edits to make, deletions first, and stage every old and new version.
+
+    Nothing in the project changes. Raises Refusal if a file has a conflict.
+    """
     snapshots, deleted = source.snapshots, {d.path for d in deltas if d.new_mode == _ABSENT}
     twins = {path.casefold(): path for path in deleted}
     by_setup = _deltas(snapshots, *source.around_setup) if source.around_setup else ()
     originals = {(delta.path, delta.new_id): delta for delta in by_setup}
-    edits, clashes = [], []
+    edits, conflicts = [], []
     deltas = sorted(deltas, key=lambda delta: delta.path not in deleted)
-    with closing(_sides(snapshots, deltas)) as sides:
+    with closing(_with_contents(snapshots, deltas)) as sides:
         for delta, base, theirs in sides:
             checkpoint()
             bases = [base]
             # The project never had what `setup` wrote, and the agent's edit may need that.
             if original := originals.get((delta.path, delta.old_id)):
-                bases += [before for _, before, _ in _sides(snapshots, [original])]
+                bases += [before for _, before, _ in _with_contents(snapshots, [original])]
             try:
                 twin = twins.get(delta.path.casefold(), delta.path)
-                ours = _ours(source.project.root, delta.path, deleted, twin, staged)
+                ours = _project_version(source.project.root, delta.path, deleted, twin, staged)
                 mine = (ours.is_link, staged.get(ours.digest)) if ours else None
                 merged = _version(delta, ours, _merge(snapshots, bases, mine, theirs), staged)
-            except _Clash:
-                clashes.append(paths.shown(delta.path))
+            except _Conflict:
+                conflicts.append(paths.shown(delta.path))
                 continue
             if merged != ours:
                 edits.append(Edit(delta.path, ours, merged))
-    if clashes:
+    if conflicts:
         raise Refusal(
             "conflict",
-            f"Nothing was applied. The project has changed too, in: {listed(clashes[:30])}. Either "
-            "have the agent make those lines exactly as the project has them (see read_file), "
-            "apply, and then have it redo its edit; or use create_task, which gets a fresh copy.",
+            f"Nothing was applied. The project has changed too, in: {listed(conflicts[:30])}. "
+            "Either have the agent make those lines exactly as the project has them (see "
+            "read_file), apply, and then have it redo its edit; or use create_task, which gets a "
+            "fresh copy.",
         )
     return edits
 
@@ -128,24 +132,27 @@ def _is_withheld(source: Source, delta: Delta) -> bool:
 
 
 def _is_reserved(source: Source, path: str) -> bool:
+    """Return whether an apply must never write to this path."""
     is_setting = not _AGENT_SETTINGS.isdisjoint(fold(path).split("/"))
     is_scratch = posixpath.basename(path) == TEMPORARY
     return is_setting or is_scratch or source.project.blocks(path) or is_under(path, source.extras)
 
 
-def _ours(root: Path, path: str, deleted: set[str], twin: str, staged: BlobStore) -> Version | None:
-    """What the project has at a path, once the deletions are done."""
+def _project_version(
+    root: Path, path: str, deleted: set[str], twin: str, staged: BlobStore
+) -> Version | None:
+    """Return the version that the project has at a path, once the deletions are done."""
     for parent in reversed(Path(path).parents[:-1]):
         if parent.as_posix() in deleted:
             return None
         if os.path.lexists(root / parent) and not _is_plain_folder(root / parent):
             if path in deleted:
                 return None
-            raise _Clash
+            raise _Conflict
     target = root / path
     if _is_plain_folder(target):
         if not deleted.issuperset(_files_below(root, target)):
-            raise _Clash  # among them may be files that were left out of the copy
+            raise _Conflict  # among them may be files that were left out of the copy
         return None
     # Where letter case doesn't count, a rename from `a` to `A` finds the old file in its way.
     if twin != path and target.exists() and (root / twin).exists() and target.samefile(root / twin):
@@ -153,11 +160,13 @@ def _ours(root: Path, path: str, deleted: set[str], twin: str, staged: BlobStore
     try:
         return version_at(target, staged)
     except OSError:
-        raise _Clash from None
+        raise _Conflict from None
 
 
-def _sides(snapshots: Snapshots, deltas: list[Delta]) -> Generator[tuple[Delta, Content, Content]]:
-    """Each delta with its old and new content, from one run of git."""
+def _with_contents(
+    snapshots: Snapshots, deltas: list[Delta]
+) -> Generator[tuple[Delta, Content, Content]]:
+    """Yield each delta with its old and new content, from one run of git."""
 
     def ends(delta: Delta) -> tuple[tuple[str, str], ...]:
         return (delta.old_mode, delta.old_id), (delta.new_mode, delta.new_id)
@@ -180,7 +189,7 @@ def _sides(snapshots: Snapshots, deltas: list[Delta]) -> Generator[tuple[Delta, 
 
 
 def _merge(snapshots: Snapshots, bases: list[Content], mine: Content, theirs: Content) -> Content:
-    """From the first base that gives no clash."""
+    """Merge the two versions of a file, trying each base until one merges cleanly."""
     for base in bases:
         if mine in (base, theirs):
             return theirs
@@ -189,12 +198,13 @@ def _merge(snapshots: Snapshots, bases: list[Content], mine: Content, theirs: Co
         if base and mine and theirs and not (base[0] or mine[0] or theirs[0]):
             with suppress(GitFailed):  # overlapping changes, or a binary file
                 return False, _merge_text(snapshots, mine[1], base[1], theirs[1])
-    raise _Clash
+    raise _Conflict
 
 
 def _version(
     delta: Delta, ours: Version | None, merged: Content, staged: BlobStore
 ) -> Version | None:
+    """Stage merged content, and return its version with the mode that the file should get."""
     if merged is None:
         return None
     mode = ours.mode if ours and not ours.is_link else 0o644

@@ -37,10 +37,12 @@ _SETTINGS = {
 
 
 class Snapshots:
-    """One for each git directory. Safe to use from several threads."""
+    """Records one folder's files as git trees. It is safe to use from several threads.
+
+    Make only one for each git directory. The paths in `never` are not recorded.
+    """
 
     def __init__(self, git_dir: Path, folder: Path, never: Iterable[str] = ()) -> None:
-        """`never` are paths in the folder that are not recorded."""
         self.git_dir = git_dir
         self.git = Git(folder, _SETTINGS, timeout_s=TIMEOUT_S).using(
             GIT_DIR=str(git_dir), GIT_WORK_TREE=str(folder)
@@ -53,10 +55,10 @@ class Snapshots:
         self._ignores: bytes | None = None
 
     def take(self, forced: list[str] | None = None, ignores: bytes | None = None) -> str:
-        """The id of a tree of the files that aren't ignored, and of `forced` ones that are.
+        """Record the files that aren't ignored, plus `forced`, and return the tree's id.
 
-        `ignores` are rules beyond the folder's own .gitignore files, kept for later calls.
-        If nothing has changed, this costs one run of git, much like `git status`.
+        `ignores` are rules beyond the folder's own .gitignore files, kept for later calls. If
+        nothing has changed, this costs one run of git, much like `git status`.
         """
         with self._lock:
             if not (self.git_dir / "HEAD").exists():
@@ -78,14 +80,17 @@ class Snapshots:
             return self._tree
 
     def take_baseline(self) -> str:
-        """Also notes what is ignored now: the files that go on counting, and those that don't."""
+        """Take the first snapshot, and note which files are ignored at this point.
+
+        Those that are already recorded stay so. The others are what `unrecorded` compares with.
+        """
         tree = self.take()
         for note, options in (("forced", ["--cached"]), ("ignored", ["--others", "--directory"])):
             write_atomically(self.git_dir / note, nul_separated(self._ignored(*options)))
         return tree
 
     def unrecorded(self) -> list[str]:
-        """What has appeared in ignored places since the baseline, or changed in `never` ones."""
+        """Return the ignored paths that are new since the baseline, and changed `never` ones."""
         new = set(self._ignored("--others", "--directory")) - set(self._noted("ignored"))
         with suppress(OSError):
             since = (self.git_dir / "ignored").stat().st_mtime_ns
@@ -96,6 +101,7 @@ class Snapshots:
         return Comparison(self.git, (old, new))
 
     def contents(self, blobs: Iterable[str]) -> Generator[bytes]:
+        """Yield the content of each git blob, in order."""
         with self.git.stream("cat-file", "--batch", stdin="\n".join(blobs).encode()) as output:
             yield from output.objects()
 
@@ -133,7 +139,10 @@ class Snapshots:
 
 
 def files_in(git: Git, *options: str) -> Iterator[str]:
-    """Untracked files that aren't ignored, and what `options` add. A submodule is a folder."""
+    """Yield the untracked files that aren't ignored, and those that `options` add.
+
+    A submodule or nested repository is walked like any folder.
+    """
     with git.stream("ls-files", "--others", "--exclude-standard", "-z", *options) as output:
         names = list(dict.fromkeys(output.fields()))
     for name in names:
@@ -152,12 +161,15 @@ def nul_separated(fields: Iterable[str]) -> bytes:
 
 
 def literal_pattern(path: str) -> str:
-    """A gitignore pattern for exactly this name."""
+    """Return a gitignore pattern that matches exactly this name."""
     return "".join(f"\\{char}" if char in "*?[\\ " else char for char in path)
 
 
 def _recordable(path: Path) -> os.stat_result | None:
-    """None for what git can't store: gone, special, or behind a link. Raises if unreadable."""
+    """Return a file's status, or None if it is gone, special or behind a link.
+
+    Raises OSError if it is there but can't be read.
+    """
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):

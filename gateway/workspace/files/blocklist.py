@@ -61,7 +61,7 @@ _IS_ORDINARY = _compile(_ORDINARY.split())
 
 
 def fold(path: str) -> str:
-    """One spelling for all the names that some file system takes for the same."""
+    """Normalize a path, so that names which any file system takes for the same are equal."""
     if not path.isascii():
         visible = (char for char in path if unicodedata.category(char) != "Cf")
         path = unicodedata.normalize("NFC", "".join(visible))
@@ -71,7 +71,7 @@ def fold(path: str) -> str:
 
 
 def is_listed(folded: str, *, is_file: bool = True) -> bool:
-    """Whether a folded path, or a folder above it, has a blocked name."""
+    """Return whether a folded path, or a folder above it, has a blocked name."""
     folder, _, name = folded.rpartition("/")
     if folder and _is_listed_folder(folder):
         return True

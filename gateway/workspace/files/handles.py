@@ -28,5 +28,5 @@ else:
 
 
 def is_real(path: Path) -> bool:
-    """Neither a link or junction, nor behind one."""
+    """Return whether a path is neither a link or junction, nor behind one."""
     return Path(os.path.realpath(path)) == path

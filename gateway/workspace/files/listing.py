@@ -1,4 +1,4 @@
-"""Walking a project's folders, no further than the reader goes."""
+"""Listing a project's files lazily, without those that are ignored or blocked."""
 
 import os
 import stat
@@ -21,14 +21,17 @@ class Entry(Struct):
 
 
 class Listing:
-    """`rules` is git with the ignore rules of the policy's root, or None without git."""
+    """Lists a project's folders. `rules` is the git that knows what is ignored, if there is one."""
 
     def __init__(self, policy: Policy, rules: Git | None) -> None:
         self._policy = policy
         self._ignored = _ignored(rules, "") if rules else set()
 
     def entries(self, folder: str, depth: int, globs: list[str] | None) -> Iterator[Entry]:
-        """In name order, each folder followed by what it holds. Globs start at `folder`."""
+        """Yield entries by name, each folder followed by its contents.
+
+        A glob may match the path from `folder` or from the project's root.
+        """
         start = self._policy.follow(folder, is_file=False)
         try:
             if not stat.S_ISDIR(os.stat(self._policy.root / start).st_mode):
@@ -55,7 +58,7 @@ class Listing:
                     yield from self._walk(path, depth - 1)
 
     def _children(self, folder: str) -> list[os.DirEntry[str]]:
-        """Nothing for a link or a junction, also one that is swapped in while it is read."""
+        """Return a folder's entries, or none if it is, or has just become, a link or junction."""
         policy = self._policy
         for _ in range(3):
             with suppress(OSError, Refusal):
@@ -69,7 +72,7 @@ class Listing:
         return []
 
     def _describe(self, path: str, found: os.DirEntry[str]) -> Entry:
-        """A link stands for what it leads to, and is left out if that is refused."""
+        """Describe an entry, or a link's target. Raise Refusal if the target is off limits."""
         status = found.stat(follow_symlinks=False)
         if not stat.S_ISREG(status.st_mode):
             target = self._policy.follow(path, is_file=not found.is_dir())

@@ -1,4 +1,4 @@
-"""A caller's path as text: what it may look like, before the file system is touched."""
+"""Checking a caller's paths and globs as text, before the file system is touched."""
 
 import re
 import sys
@@ -27,7 +27,10 @@ _RAW_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 def clean(path: str, *, windows: bool = sys.platform == "win32") -> str:
-    """The path with `/`, and without `.` or `..`. The project itself is the empty path."""
+    """Normalize a relative path to `/` without `.` or `..`, and refuse any other path.
+
+    The project's root is the empty path.
+    """
     if "\0" in path or len(path) > MAX_LENGTH:
         raise Refusal("denied", "This is not a valid path. Use one that list_files gave.")
     path = path.replace("\\", "/")
@@ -48,12 +51,12 @@ def clean(path: str, *, windows: bool = sys.platform == "win32") -> str:
 
 
 def shown(path: str) -> str:
-    """A name as JSON can carry it: bytes that aren't UTF-8 become %XX."""
+    """Return a path as JSON can carry it, with %XX for each byte that isn't UTF-8."""
     return encodable(_RAW_BYTE.sub(lambda match: f"%{ord(match[0]) - 0xDC00:02X}", path))
 
 
 def unshown(path: str) -> str:
-    """The name that `shown` turned into this one."""
+    """Reverse `shown`, turning each %XX back into its byte."""
     raw = re.sub(r"%([89A-F][0-9A-F])", lambda match: chr(0xDC00 + int(match[1], 16)), path)
     return raw if sys.platform == "linux" else path  # the others allow no such names
 

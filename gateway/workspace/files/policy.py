@@ -22,8 +22,12 @@ from gateway.workspace.files.handles import OPEN_FLAGS, final_path
 
 
 class Policy:
+    """Decides which paths of a project may be disclosed, and opens them safely.
+
+    `root` is the project's folder or a copy of it. `protected` lists the gateway's own files.
+    """
+
     def __init__(self, root: Path, project: Project, protected: Iterable[Path] = ()) -> None:
-        """`root` is the project's folder or a copy of it. `protected` is the gateway's own."""
         self.root = root
         self._prefix = os.path.join(root, "")
         self._deny = _spec(project.deny)
@@ -41,7 +45,7 @@ class Policy:
         self._protected = ("",) if is_within else tuple(inside)
 
     def blocks(self, path: str, *, is_file: bool = True) -> bool:
-        """Judge a clean path by its name alone."""
+        """Return whether a clean path is off limits, going by its name alone."""
         folded = fold(path)
         if "/.git/" in f"/{folded}/" or f"{folded}/".startswith(self._protected):
             return True
@@ -53,7 +57,7 @@ class Policy:
         return is_listed(folded, is_file=is_file) or _matches(self._deny, folded)
 
     def admit(self, given: str | None, *, is_file: bool = False) -> str:
-        """A caller's path, clean, if its name is allowed."""
+        """Clean a caller's path and return it, or raise Refusal if its name is blocked."""
         path = paths.clean(given or "")
         if not os.path.isdir(self.root):
             message = f"The folder {self.root} does not exist. Only the user can mend that."
@@ -64,7 +68,7 @@ class Policy:
         return path if raw == path or os.path.lexists(self.root / path) else raw
 
     def follow(self, path: str, *, is_file: bool = True) -> str:
-        """Where a clean path leads, links followed, if that is allowed too."""
+        """Resolve the links in a clean path, and raise Refusal if the target is off limits."""
         try:
             return self._inside(os.path.realpath(self.root / path), path, is_file)
         except OSError:  # a link changed while it was being followed
@@ -87,7 +91,7 @@ class Policy:
         return open(descriptor, "rb")
 
     def fingerprint(self, files: Iterable[str]) -> list[object]:
-        """Changes if any of these files, or a folder on the way to one, is swapped.
+        """Return a value that changes if one of these files, or a folder above it, is swapped.
 
         Git opens files by name, so what it read counts only if this is the same before and after.
         """
@@ -100,6 +104,7 @@ class Policy:
         return found
 
     def _inside(self, real: str, given: str, is_file: bool) -> str:
+        """Make a resolved path relative to the root, or refuse it as outside or blocked."""
         if not os.path.normcase(real + os.sep).startswith(os.path.normcase(self._prefix)):
             raise _denied(given)
         path = real[len(self._prefix) :].replace(os.sep, "/")
@@ -109,6 +114,7 @@ class Policy:
 
 
 def unreadable(path: str, error: OSError) -> Refusal:
+    """Return the refusal that explains why a path could not be opened."""
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         message = f"There is no {paths.shown(path)!r}. Find it with list_files and a `glob`."
         return Refusal("not_found", message)

@@ -17,12 +17,12 @@ class Excerpt(Struct):
     end_line: int
     total_lines: int
     encoding: str
-    cut: bool  # fewer lines than were asked for, or
-    line_is_cut: bool  # only the start of the one line
+    cut: bool  # there are fewer lines than were asked for
+    line_is_cut: bool  # there is only the start of one line
 
 
 def encoding_of_file(file: BufferedReader) -> str | None:
-    """None for a binary file. Leaves the file at its start."""
+    """Return a file's encoding, or None if it is binary. The file is left at its start."""
     file.seek(0)
     # A coloured log is text, although it has as many control characters as a binary file.
     encoding = encoding_of(file.read(SAMPLE_BYTES).replace(b"\x1b", b" "))
@@ -33,6 +33,7 @@ def encoding_of_file(file: BufferedReader) -> str | None:
 def read_lines(
     file: BufferedReader, first: int, last: int | None, budget: int, masker: Masker
 ) -> Excerpt:
+    """Read lines `first` to `last`, or as many as fit in `budget` characters of JSON."""
     encoding = encoding_of_file(file)
     if encoding is None:
         raise Refusal("invalid_argument", "This is a binary file, and only text can be read.")
@@ -41,14 +42,14 @@ def read_lines(
     if first > max(total, 1):
         raise Refusal("invalid_argument", f"The file has only {total} lines. Lower start_line.")
     reaches_end = len(text) < budget + KEY_BYTES
-    # The door masks what is whole. But a range can start inside a key,
+    # The dispatcher masks only whole secrets, and a range can start inside a key.
     if "PRIVATE KEY" in before + text:
         text = masker.mask(before + text).split("\n", before.count("\n"))[-1]
     text = text.replace("\r\n", "\n")
     last = min(last or total, total)
     rest = text.split("\n", last - first + 1)[last - first + 1 :]
     wanted = text[: len(text) - len(rest[0])] if rest else text
-    if json_length(wanted) - 2 > budget:  # and a cut can split a token
+    if json_length(wanted) - 2 > budget:  # cutting it could split a token
         wanted = masker.mask(wanted)
     content = fit(wanted, budget)
     ends = first + content.count("\n") - 1
@@ -60,7 +61,7 @@ def read_lines(
 
 
 def _window(stream: TextIOWrapper, first: int, length: int) -> tuple[str, str, int]:
-    """Some text before line `first`, `length` characters from its start, and the line count."""
+    """Return some text before line `first`, `length` characters from it on, and the line count."""
     before, text, line, ending = "", "", 1, "\n"
     while chunk := stream.read(_CHUNK):
         feeds, ending = chunk.count("\n"), chunk[-1]

@@ -48,7 +48,7 @@ class Hit(Struct, frozen=True):
 
 
 def search(git: Git, policy: Policy, query: Query, masker: Masker) -> Generator[Match]:
-    """Closing the generator ends git."""
+    """Yield the matches in the files that the policy allows. Closing the generator ends git."""
     with closing(_hits(git, query)) as hits:
         for path, in_file in groupby(hits, lambda hit: hit.path):
             if not policy.blocks(path):
@@ -106,7 +106,7 @@ def _grep(git: Git, query: Query, scope: list[str], *, has_pcre: bool = True) ->
 
 
 def _parse(output: Output) -> Iterator[Hit]:
-    """Each record is path NUL line NUL column NUL text LF. A path may hold a line feed."""
+    """Parse git grep's records: path NUL line NUL column NUL text LF. A path may hold an LF."""
     record, skipping = b"", False
     for piece in output.lines():
         if not skipping:
@@ -132,7 +132,7 @@ def _matches(
 ) -> Iterator[Match]:
     around = query.context_lines
     wanted = {n for hit in hits for n in range(hit.line - around, hit.line + around + 1)}
-    lines, keys = _numbered(file, wanted)
+    lines, keys = _read_numbered_lines(file, wanted)
     plain = all(map(bytes.isascii, lines.values()))
     encoding = "ascii" if plain else encoding_of_file(file) or "utf-8"
     texts = {n: line.decode(encoding, "replace").rstrip("\r") for n, line in lines.items()}
@@ -154,14 +154,19 @@ def _matches(
 
 
 def _shows_match(masked: str, query: Query) -> bool:
-    """A hit that depends on masked text would let a caller guess it, a character at a time."""
+    """Return whether the query still matches a line after masking.
+
+    A hit that depends on masked text would let a caller guess it, a character at a time.
+    """
     if query.regex and re.escape(query.text) != query.text:
         return False
     return query.text.lower() in masked.lower() if query.ignore_case else query.text in masked
 
 
-def _numbered(file: BufferedReader, wanted: set[int]) -> tuple[dict[int, bytes], set[str]]:
-    """Those lines of a file, in order, and the private keys met on the way. In bounded memory."""
+def _read_numbered_lines(
+    file: BufferedReader, wanted: set[int]
+) -> tuple[dict[int, bytes], set[str]]:
+    """Return the wanted lines by number, and the private keys seen, in bounded memory."""
     found: dict[int, bytes] = {}
     keys: set[str] = set()
     first, last, begun, recent = 1, max(wanted), b"", b""

@@ -15,6 +15,7 @@ LONG = 10  # a shorter value, such as `postgres`, is too likely to be an ordinar
 
 
 def dotenv_secrets(folder: Path) -> list[str]:
+    """Return the secret values in the dotenv files at the top of a folder."""
     values = []
     with suppress(OSError):
         for name in os.listdir(folder):

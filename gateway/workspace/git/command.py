@@ -56,13 +56,15 @@ _OLDEST = (2, 31)  # reads settings from the environment
 
 
 class GitFailed(Refusal):
+    """Raised when git exits with an unexpected code."""
+
     def __init__(self, stderr: str) -> None:
         super().__init__("unavailable", f"git failed: {stderr.strip()}")
         self.stderr = stderr
 
 
 class Git(Struct, frozen=True):
-    """git, in one folder."""
+    """Runs git in one folder, with fixed settings and environment variables."""
 
     cwd: Path
     settings: Mapping[str, str] = {}
@@ -70,21 +72,24 @@ class Git(Struct, frozen=True):
     timeout_s: float = TIMEOUT_S
 
     def using(self, settings: Mapping[str, str] | None = None, **variables: str) -> "Git":
+        """Return a copy with these settings and environment variables added."""
         settings = {**self.settings, **(settings or {})}
         return replace(self, settings=settings, variables={**self.variables, **variables})
 
     def run(self, *arguments: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)) -> bytes:
+        """Run git and return its stdout. Raise GitFailed unless its exit code is in `ok`."""
         with self.stream(*arguments, stdin=stdin, ok=ok) as output:
             return output.read()
 
     def line(self, *arguments: str, ok: tuple[int, ...] = (0,)) -> str:
+        """Run git and return its stdout as text, without the final line feed."""
         return os.fsdecode(self.run(*arguments, ok=ok)).removesuffix("\n")
 
     @contextmanager
     def stream(
         self, *arguments: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)
     ) -> Iterator["Output"]:
-        """Leaving the block early ends git. Reading to the end raises if git failed."""
+        """Start git and yield its output. Leaving the block early ends git."""
         program, base = _installed(os.environ.get("PATH"), os.environ.get("HOME"))
         env = {**base, **self.variables}
         settings = {**_SETTINGS, **self.settings}
@@ -99,7 +104,7 @@ class Git(Struct, frozen=True):
 
 
 class Output:
-    """git's stdout, in bounded pieces."""
+    """Reads git's stdout in bounded pieces, and raises at the end of it if git failed."""
 
     def __init__(self, running: Helper, ok: tuple[int, ...]) -> None:
         self._running = running
@@ -112,12 +117,12 @@ class Output:
         return data
 
     def lines(self, limit: int = 1 << 16) -> Iterator[bytes]:
-        """With their line feeds. A line longer than `limit` comes in pieces."""
+        """Yield lines with their line feeds. A line longer than `limit` comes in pieces."""
         yield from iter(lambda: self._stdout.readline(limit), b"")
         self._ended()
 
     def fields(self) -> Iterator[str]:
-        """Output under -z."""
+        """Yield the NUL-separated fields that git prints under -z."""
         rest = b""
         while chunk := self._stdout.read1():
             *whole, rest = (rest + chunk).split(b"\0")
@@ -125,7 +130,7 @@ class Output:
         self._ended()
 
     def objects(self) -> Iterator[bytes]:
-        """Output of `cat-file --batch`."""
+        """Yield the content of each object that `cat-file --batch` prints."""
         while header := self._stdout.readline():
             if header.endswith(b" missing\n"):
                 raise GitFailed(header.decode())
@@ -144,14 +149,14 @@ class Output:
 
 @contextmanager
 def without_repository(folder: Path) -> Iterator[Git]:
-    """git in a plain folder, with an empty repository kept elsewhere, for its ignore rules."""
+    """Yield a git that applies a plain folder's ignore rules, using a temporary repository."""
     with tempfile.TemporaryDirectory() as empty:
         make_git_dir(Path(empty))
         yield Git(folder).using(GIT_DIR=empty, GIT_WORK_TREE=str(folder))
 
 
 def make_git_dir(path: Path) -> None:
-    """The least that git takes for a repository. It stores files exactly as they are."""
+    """Create a minimal git directory that stores files exactly as they are."""
     for name in ("objects", "refs", "info"):
         (path / name).mkdir(parents=True, exist_ok=True)
     (path / "info" / "attributes").write_bytes(
@@ -161,7 +166,7 @@ def make_git_dir(path: Path) -> None:
 
 
 def git_problem() -> str | None:
-    """Why git can't be used, if it can't."""
+    """Return the reason why git can't be used, or None if it can."""
     try:
         _installed(os.environ.get("PATH"), os.environ.get("HOME"))
     except Refusal as refusal:
@@ -171,6 +176,7 @@ def git_problem() -> str | None:
 
 @lru_cache(maxsize=1)
 def _installed(*cache_key: str | None) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Return git's command and environment, or raise Refusal if it is missing or too old."""
     env = child_environment(fixed=_VARIABLES)
     try:
         program = resolve(["git"], env)

@@ -20,6 +20,8 @@ from gateway.workspace.git.repository import Repository
 
 
 class Request(Struct, frozen=True):
+    """Says which page of a diff is wanted, and how to mask it."""
+
     path: str  # only what is at or below it; empty for all
     start: tuple[int, int]
     budget: int
@@ -27,7 +29,7 @@ class Request(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True):
-    """Two trees, or one tree and the working tree."""
+    """Compares two trees, or one tree and the working tree."""
 
     git: Git
     sides: tuple[str, ...]
@@ -43,7 +45,7 @@ class Comparison(Struct, frozen=True):
             yield output.lines()
 
     def keys_in(self, change: Change) -> set[str]:
-        """The private keys that a file's hunks touch, from a patch with room for whole keys."""
+        """Return the private keys that a file's hunks touch, read with enough context."""
         found: set[str] = set()
         with self.patch("--unified=300", only=change.names) as lines:
             text = ""
@@ -57,7 +59,7 @@ class Comparison(Struct, frozen=True):
 
 
 def visible(changes: list[Change], policy: Policy, path: str) -> tuple[list[Change], int]:
-    """The changes at or below a path that may be shown, and how many may not.
+    """Return the changes at or below a path that may be shown, and how many may not.
 
     A rename is hidden if either name is blocked: its two ends hold the same secret.
     """
@@ -68,7 +70,7 @@ def visible(changes: list[Change], policy: Policy, path: str) -> tuple[list[Chan
 
 
 def read_page(comparison: Comparison, policy: Policy, request: Request) -> tuple[Page, int]:
-    """A page, and the number of hidden files."""
+    """Return a page of the diff, and the number of files that the policy hides."""
     changes, hidden = visible(comparison.changes(), policy, request.path)
     upcoming = changes[request.start[0] :][: patches.MOST_FILES]
     if not upcoming:
@@ -87,7 +89,10 @@ def read_page(comparison: Comparison, policy: Policy, request: Request) -> tuple
 
 @contextmanager
 def against_working_tree(repository: Repository, base: str) -> Iterator[Comparison]:
-    """git diffs only files that its index knows, so new ones are added to a private copy of it."""
+    """Yield a comparison of `base` with the working tree, untracked files included.
+
+    git diffs only files that its index knows, so new ones are added to a private copy of it.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         index = Path(scratch, "index")
         with suppress(FileNotFoundError):

@@ -56,7 +56,7 @@ class Blamed(Struct):
 
 
 def status(repository: Repository, policy: Policy, branch: Branch) -> Generator[FileStatus | None]:
-    """The changed files, with None for each that is blocked. Fills in `branch` first."""
+    """Yield each changed file, or None for a blocked one. `branch` is filled in first."""
     options = ("--porcelain=v2", "-z", "--branch", "--untracked-files=all", "--find-renames")
     scope = ("--", ".") if repository.prefix else ()
     with repository.git.stream("status", *options, "--ignore-submodules=dirty", *scope) as output:
@@ -93,7 +93,10 @@ def _read_header(header: str, branch: Branch) -> None:
 def log(
     repository: Repository, ref: str | None, path: str, limit: int, masker: Masker
 ) -> list[Commit]:
-    """`ref` may be a range. A project in a subfolder sees only the commits that touch it."""
+    """Return the latest commits of `ref`, which may be a range.
+
+    A project in a subfolder sees only the commits that touch it.
+    """
     ends = re.split(r"(\.{2,3})", ref or "", maxsplit=1)
     ends[::2] = [repository.commit(end or "HEAD") if ref else "HEAD" for end in ends[::2]]
     scope = [path or "."] if path or repository.prefix else []
@@ -107,7 +110,7 @@ def log(
 
 
 def describe(repository: Repository, commit: str, masker: Masker) -> tuple[Commit, str]:
-    """A commit's fields and its whole message."""
+    """Return a commit's summary and its whole message."""
     return _commits(repository, masker, "--max-count=1", commit, "--")[0]
 
 
@@ -128,7 +131,10 @@ def _commits(repository: Repository, masker: Masker, *selection: str) -> list[tu
 def blame(
     repository: Repository, path: str, content: bytes, first: int, texts: list[str]
 ) -> list[Blamed]:
-    """Who last changed the lines from `first` on. Both `content` and `texts` came by the policy."""
+    """Return who last changed each of the lines `texts`, which start at line `first`.
+
+    The caller reads `content` and `texts` through the policy, so git never opens the file.
+    """
     options = ["--incremental", "--no-textconv", "--contents", "-", f"-L{first},+{len(texts)}"]
     options.append("--no-ignore-revs-file")  # the config may name any file, and an error quotes it
     try:

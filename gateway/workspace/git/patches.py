@@ -27,7 +27,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
     @property
     def header(self) -> bytes:
-        """The line that opens this file's part of a patch."""
+        """Return the line that opens this file's part of a patch."""
         return b"diff --git %s %s\n" % (
             _quoted(f"a/{self.source or self.path}"),
             _quoted(f"b/{self.path}"),
@@ -48,14 +48,14 @@ class Page(Struct):
 
 
 def parse_changes(fields: Iterator[str]) -> Iterator[Change]:
-    """From `git diff --name-status -z`."""
+    """Parse the output of `git diff --name-status -z`."""
     for status in fields:
         source = next(fields) if status[0] in "RC" else None
         yield Change(status[0], next(fields), source)
 
 
 def parts(lines: Iterable[bytes], changes: list[Change]) -> Iterator[tuple[int, Iterator[bytes]]]:
-    """The lines of each of `changes`, with its number."""
+    """Split a patch by file, and yield the index and the lines of each of `changes`."""
     numbers = {change.header: number for number, change in enumerate(changes)}
     current, at_line_start = None, True
 
@@ -77,7 +77,10 @@ def page(
     masker: Masker,
     keys_in: Callable[[Change], set[str]] | None = None,
 ) -> Page:
-    """`keys_in` gives a file's private keys, since a hunk can start in the middle of one."""
+    """Return the page of a patch that begins at `start` and fits in `budget` characters.
+
+    `keys_in` gives a file's private keys, since a hunk can start in the middle of one.
+    """
     first, skip = start
     listed = _listed(changes[first:])
     result = Page([FileCount(paths.shown(change.path)) for change in listed])
@@ -85,10 +88,10 @@ def page(
         result.next = (first + len(listed), 0)
     lookahead, full = _LOOKAHEAD_BYTES, False
     for number, part in parts(lines, listed):
-        tally = _Tally(part)
+        counter = _LineCounter(part)
         if not full:
             offset = 0 if number else skip
-            data = _masked_slice(tally, offset, budget + 1, masker)
+            data = _masked_slice(counter, offset, budget + 1, masker)
             text, used = _fitting(data, budget, may_split_line=not result.text)
             if keys_in and may_be_key_material(text):
                 text = Masker(keys_in(listed[number])).mask(text)
@@ -97,17 +100,20 @@ def page(
             budget -= json_length(text) - 2
             if full := used < len(data):
                 result.next = (first + number, offset + used)
-        for line in tally:
+        for line in counter:
             if (lookahead := lookahead - len(line)) < 0:
                 return result
-        if not tally.binary:
-            result.files[number].added, result.files[number].removed = tally.added, tally.removed
+        if not counter.binary:
+            result.files[number].added, result.files[number].removed = (
+                counter.added,
+                counter.removed,
+            )
         if number == len(listed) - 1:
             break
     return result
 
 
-class _Tally:
+class _LineCounter:
     """Passes a file's lines on, counting them."""
 
     def __init__(self, lines: Iterator[bytes]) -> None:
@@ -132,12 +138,16 @@ class _Tally:
 
 
 def _listed(changes: list[Change]) -> list[Change]:
+    """Return as many of the first changes as one page can name."""
     sizes = accumulate(len(change.path) + 50 for change in changes[:MOST_FILES])
     return changes[: max(1, sum(size <= NAMES_BUDGET for size in sizes))]
 
 
 def _masked_slice(lines: Iterable[bytes], offset: int, length: int, masker: Masker) -> bytes:
-    """Masked from the part's start, so that no page break can cut a secret in two."""
+    """Return a slice of the masked lines.
+
+    Masking begins at the first line, so that no page break can cut a secret in two.
+    """
     data = b""
     for piece in StreamMasker(masker).over(lines):
         data, offset = data + piece[offset:], max(offset - len(piece), 0)
@@ -147,7 +157,7 @@ def _masked_slice(lines: Iterable[bytes], offset: int, length: int, masker: Mask
 
 
 def _fitting(data: bytes, budget: int, *, may_split_line: bool) -> tuple[str, int]:
-    """As many whole lines as the budget holds, and their length in bytes."""
+    """Return as many whole lines as the budget holds, and their length in bytes."""
     exact = data.decode(errors="surrogateescape")
     end = len(fit(encodable(exact), max(budget, 0)))
     if len(data) > budget:
@@ -159,17 +169,17 @@ def _fitting(data: bytes, budget: int, *, may_split_line: bool) -> tuple[str, in
 
 
 def _decoded(patch: bytes) -> str:
-    """A patch holds names and two versions of a file, which need not share an encoding."""
+    """Decode a patch line by line, since its names and versions may differ in encoding."""
     lines = patch.split(b"\n")
-    foreign = {line for line in lines if line.decode(errors="ignore").encode() != line}
-    encoding = encoding_of(b"\n".join(line for line in lines if line in foreign)) or "utf-8"
+    not_utf8 = {line for line in lines if line.decode(errors="ignore").encode() != line}
+    encoding = encoding_of(b"\n".join(line for line in lines if line in not_utf8)) or "utf-8"
     return "\n".join(
-        line.decode(encoding if line in foreign else "utf-8", "replace") for line in lines
+        line.decode(encoding if line in not_utf8 else "utf-8", "replace") for line in lines
     )
 
 
 def _quoted(name: str) -> bytes:
-    """As git writes a name, with core.quotePath off."""
+    """Quote a name as git does with core.quotePath off."""
     raw = name.encode(errors="surrogateescape")
 
     def escape(match: re.Match[bytes]) -> bytes:

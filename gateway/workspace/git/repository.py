@@ -19,6 +19,8 @@ _REVISION = re.compile(
 
 
 class NoRepository(Refusal):
+    """Raised when a project is not in a usable git repository."""
+
     def __init__(self, reason: str) -> None:
         advice = "list_files, read_file and search_code still work."
         super().__init__("unavailable", f"{reason} {advice}")
@@ -31,7 +33,7 @@ class Repository(Struct, frozen=True):
     prefix: str  # of the project within the repository: empty, or ends in a slash
 
     def commit(self, revision: str) -> str:
-        """The id of a commit. A tree, a blob and `REV:path` are no way to content."""
+        """Resolve a revision to a commit's id. Trees, blobs and `REV:path` are refused."""
         if not revision or ".." in revision or not _REVISION.fullmatch(revision):
             message = "Give a branch, a tag or a commit, such as main or HEAD~2, and no path."
             raise Refusal("invalid_argument", message)
@@ -45,11 +47,11 @@ class Repository(Struct, frozen=True):
         )
 
     def head(self) -> str | None:
-        """None before the first commit."""
+        """Return the id of HEAD, or None before the first commit."""
         return self._resolve("HEAD")
 
     def parent(self, commit: str) -> str:
-        """The first parent, or for a first commit the empty tree."""
+        """Return a commit's first parent, or the empty tree if it has none."""
         return self._resolve(f"{commit}^") or self.empty_tree()
 
     def merge_base(self, revision: str) -> str:
@@ -61,14 +63,14 @@ class Repository(Struct, frozen=True):
         return base
 
     def inherited_ignores(self) -> bytes:
-        """The ignore rules that reach the project from outside its folder, rewritten for it."""
+        """Return the ignore rules from outside the project's folder, rewritten for it."""
         above = self.prefix.split("/")[:-1]
         top = _top(self.git.cwd, self.prefix)
         sources = [(self.common_dir / "info" / "exclude", above)]
         sources += [(top.joinpath(*above[:n], ".gitignore"), above[n:]) for n in range(len(above))]
         rules = [
-            _rebased(rule, way_down)
-            for file, way_down in sources
+            _rebased(rule, subfolders)
+            for file, subfolders in sources
             if file.is_file()
             for rule in os.fsdecode(file.read_bytes()).splitlines()
         ]
@@ -83,13 +85,13 @@ class Repository(Struct, frozen=True):
 
 
 # Looking takes two or three runs of git, which is more than most requests take themselves.
-_known: dict[Path, tuple[Repository, list[Path], list[object]]] = {}
+_repository_cache: dict[Path, tuple[Repository, list[Path], list[object]]] = {}
 
 
 def find_repository(folder: Path) -> Repository:
-    """Raises NoRepository."""
-    if folder in _known:
-        repository, files, signature = _known[folder]
+    """Return the repository that holds a folder, or raise NoRepository."""
+    if folder in _repository_cache:
+        repository, files, signature = _repository_cache[folder]
         if _signature(files) == signature:
             return repository
     git = Git(folder)
@@ -109,11 +111,12 @@ def find_repository(folder: Path) -> Repository:
     repository = Repository(pinned, git_dir, common_dir, prefix)
     # An included file could change unnoticed.
     if not any(key.startswith("include") and scope in ("local", "worktree") for scope, key in keys):
-        _known[folder] = repository, files, signature
+        _repository_cache[folder] = repository, files, signature
     return repository
 
 
 def _locate(git: Git) -> tuple[Path, Path, str]:
+    """Return the git directory, the common directory and the folder's prefix."""
     wanted = ("--git-dir", "--git-common-dir", "--is-inside-work-tree", "--show-prefix")
     try:
         lines = git.line("rev-parse", "--path-format=absolute", *wanted).split("\n")
@@ -129,13 +132,13 @@ def _locate(git: Git) -> tuple[Path, Path, str]:
     return Path(git_dir), Path(common_dir), prefix
 
 
-def _rebased(rule: str, way_down: list[str]) -> str | None:
-    """A gitignore rule as it applies in a subfolder, or None if it doesn't."""
+def _rebased(rule: str, subfolders: list[str]) -> str | None:
+    """Rewrite a gitignore rule for a subfolder, or return None if it doesn't apply there."""
     sign, pattern = ("!", rule[1:]) if rule.startswith("!") else ("", rule)
     if "/" not in pattern.rstrip("/ ") or rule.startswith("#"):
         return rule
     parts = pattern.lstrip("/").split("/")
-    for name in way_down:
+    for name in subfolders:
         if parts[0] == "**":
             break
         if len(parts) == 1 or not fnmatchcase(name, parts.pop(0)):
@@ -148,6 +151,7 @@ def _top(folder: Path, prefix: str) -> Path:
 
 
 def _signature(files: list[Path]) -> list[object]:
+    """Return a value that changes when one of these files does."""
     found: list[object] = []
     for file in files:
         with suppress(OSError):
@@ -160,7 +164,7 @@ def _signature(files: list[Path]) -> list[object]:
 
 @contextmanager
 def git_for_files(folder: Path) -> Iterator[Git]:
-    """git with the folder's ignore rules, whether or not it is in a repository."""
+    """Yield a git with the folder's ignore rules, whether or not it is in a repository."""
     with ExitStack() as stack:
         try:
             git = find_repository(folder).git
@@ -169,14 +173,17 @@ def git_for_files(folder: Path) -> Iterator[Git]:
         yield git
 
 
-_forced: dict[Path, tuple[list[object], list[str]]] = {}
+_forced_files_cache: dict[Path, tuple[list[object], list[str]]] = {}
 
 
 def tracked_but_ignored(git: Git) -> list[str]:
-    """Files that were added by force. Remembered, since a search shouldn't cost two runs of git."""
+    """Return the files that are tracked although an ignore rule matches them.
+
+    The answer is cached, so that a search costs one run of git and not two.
+    """
     index = Path(git.variables["GIT_DIR"], "index")
     signature = _signature([index, git.cwd / ".gitignore"])
-    if _forced.get(git.cwd, ([], []))[0] != signature:
+    if _forced_files_cache.get(git.cwd, ([], []))[0] != signature:
         with git.stream("ls-files", "--cached", "--ignored", "--exclude-standard", "-z") as output:
-            _forced[git.cwd] = signature, list(dict.fromkeys(output.fields()))
-    return _forced.get(git.cwd, ([], []))[1]
+            _forced_files_cache[git.cwd] = signature, list(dict.fromkeys(output.fields()))
+    return _forced_files_cache.get(git.cwd, ([], []))[1]
