@@ -28,7 +28,7 @@ npm install --prefix .cache/node --no-package-lock --no-audit --no-fund --loglev
     @modelcontextprotocol/sdk@1.32.3 \
     @modelcontextprotocol/conformance@0.2.0-alpha.12
 
-.cache/newest/bin/python -m pip install --quiet --editable '.[dev]'
+.cache/newest/bin/python -m pip install --quiet --no-compile --editable '.[dev]'
 
 # All that it takes to build and install the gateway with no network.
 python -m pip wheel --quiet --wheel-dir .cache/wheels . hatchling

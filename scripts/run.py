@@ -24,7 +24,7 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / ("python.exe" if os.name == "nt" else "python"))
 
 CHECKS = {
-    "test": [[PYTHON, "-m", "pytest", "-n", "auto"]],
+    "test": [[PYTHON, "-m", "pytest", "-n", "auto", "--dist", "worksteal"]],
     "benchmark": [[PYTHON, "scripts/benchmark.py"]],
     "soak": [[PYTHON, "scripts/soak.py"]],
     "lint": [

@@ -34,7 +34,8 @@ cat >"$dir/env" <<'SH'
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 export WINEPREFIX=$here/prefix WINEARCH=win64 WINEDEBUG=-all LC_ALL=C.UTF-8
 export WINEPATH="Z:$here/cpython;Z:$here/cpython/Library/bin"
-export WINEDLLOVERRIDES="mscoree,mshtml=;winemenubuilder.exe,winedbg.exe="
+# With its mount manager, Wine asks another process about the volume at every stat.
+export WINEDLLOVERRIDES="mscoree,mshtml=;winemenubuilder.exe,winedbg.exe,mountmgr.sys="
 unset PYTHONDONTWRITEBYTECODE # uv compiles nothing, and tests start Python hundreds of times
 SH
 cat >"$dir/python" <<'SH'

@@ -38,8 +38,9 @@ def test_an_installed_gateway_runs_a_task_and_shows_it(site, serve, offline, sou
     del site.env["PYTHONPATH"]
     venv = site.root / "tools & co"
     python = venv / "bin" / "python"
-    run(site, sys.executable, "-m", "venv", venv)
-    run(site, python, "-m", "pip", "install", *offline, request.getfixturevalue(source))
+    run(site, sys.executable, "-m", "venv", "--without-pip", venv)
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    run(site, *install, *offline, request.getfixturevalue(source))
     imported = run(site, python, "-c", "import gateway; print(gateway.__file__)")
     assert Path(imported).is_relative_to(venv)
 
