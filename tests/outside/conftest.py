@@ -6,6 +6,17 @@ import pytest
 from tests.outside.support import NODE_BIN, Caller, Cli, Model, installed
 
 
+def pytest_collection_modifyitems(items):
+    """Run Codex's short args only in the read-only tests, since only its permissions differ."""
+
+    def is_repeat(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        is_short_codex = (params.get("cli"), params.get("args")) == ("codex", "short")
+        return is_short_codex and "read_only" not in item.name
+
+    items[:] = [item for item in items if not is_repeat(item)]
+
+
 @pytest.fixture
 def node(site):
     """Node 22 or later, first on the site's PATH."""

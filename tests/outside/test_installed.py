@@ -28,19 +28,25 @@ def wheel(site, offline):
     return built
 
 
-@pytest.fixture
-def git_url():
-    return f"git+{ROOT.as_uri()}"
+def test_a_git_url_installs_the_command_and_every_committed_file(site, offline):
+    target = site.root / "installed"
+    install = [sys.executable, "-m", "pip", "install", "--no-compile", "--no-deps", *offline]
+    run(site, *install, "--target", target, f"git+{ROOT.as_uri()}")
+    listing = ["git", "-C", ROOT, "ls-tree", "-r", "--name-only", "HEAD", "eventlog", "gateway"]
+    names = run(site, *listing).splitlines()
+    assert "gateway/__main__.py" in names
+    assert [name for name in names if not (target / name).exists()] == []
+    command = target / "bin" / "agents-mcp-gateway"
+    assert "serve" in run(site, command, "--help", env={"PYTHONPATH": str(target)})
 
 
-@pytest.mark.parametrize("source", ["wheel", "git_url"])
-def test_an_installed_gateway_runs_a_task_and_shows_it(site, serve, offline, source, request):
+def test_an_installed_wheel_runs_a_task_and_shows_it(site, serve, offline, wheel):
     del site.env["PYTHONPATH"]
     venv = site.root / "tools & co"
     python = venv / "bin" / "python"
     run(site, sys.executable, "-m", "venv", "--without-pip", venv)
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
-    run(site, *install, *offline, request.getfixturevalue(source))
+    run(site, *install, *offline, wheel)
     imported = run(site, python, "-c", "import gateway; print(gateway.__file__)")
     assert Path(imported).is_relative_to(venv)
 
