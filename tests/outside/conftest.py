@@ -6,7 +6,7 @@ import pytest
 from tests.outside.support import NODE_BIN, Caller, Cli, Model, installed
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Run Codex's short args only in the read-only tests, since only its permissions differ."""
 
     def is_repeat(item):
@@ -14,6 +14,7 @@ def pytest_collection_modifyitems(items):
         is_short_codex = (params.get("cli"), params.get("args")) == ("codex", "short")
         return is_short_codex and "read_only" not in item.name
 
+    config.hook.pytest_deselected(items=list(filter(is_repeat, items)))
     items[:] = [item for item in items if not is_repeat(item)]
 
 
