@@ -1,5 +1,5 @@
 # The config that a checkout uses until you have one of your own.
-# docs/config.md describes every key. Restart the gateway after a change.
+# docs/config.md describes every key. A saved change takes effect by itself.
 
 projects:
   gateway:

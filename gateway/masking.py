@@ -85,6 +85,10 @@ class Masker:
         wider._values |= self._values
         return wider
 
+    def add(self, values: Iterable[str]) -> None:
+        """Mask these values too, from now on."""
+        self._values = self.also(values)._values
+
     def mask(self, text: str) -> str:
         return _blank(text, self.spans(text))
 

@@ -1,11 +1,15 @@
 """Turning bytes into text, and text into something safe to store, send or print."""
 
 import json
+import locale
 import re
 
 import chardet
 import msgspec
 from chardet import EncodingEra
+
+_CODE_PAGE = [page for page in (locale.getencoding(),) if re.fullmatch(r"cp\d{3,4}", page)]
+_LOCAL_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030", *_CODE_PAGE)
 
 _TERMINAL_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 # Control characters, and those that reorder or break a line or aren't drawn at all.
@@ -27,6 +31,16 @@ def encoding_of(data: bytes) -> str | None:
 def decode(data: bytes) -> str:
     """Decode data in its detected encoding. Binary data is read as UTF-8, with replacements."""
     return data.decode(encoding_of(data) or "utf-8", "replace")
+
+
+def local_encoding_of(data: bytes) -> str:
+    """Return the encoding of a config or a message that was saved on this machine.
+
+    Only this machine's encodings are considered. One accent in a path is too little to tell the
+    world's apart, and a wrong guess there names another folder.
+    """
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_LOCAL_ENCODINGS)
+    return found["encoding"] or "utf-8"
 
 
 def encodable(text: str) -> str:

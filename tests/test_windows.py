@@ -4,6 +4,7 @@ import json
 import os
 import socket
 
+import psutil
 import pytest
 
 from gateway.server import loopback
@@ -81,12 +82,13 @@ def test_an_agent_behind_npms_shim_gets_its_arguments_untouched(site, serve):
     assert list(site.project.iterdir()) == []
 
 
-def test_a_killed_gateway_takes_its_tasks_with_it(site, serve):
+def test_a_killed_runner_takes_its_processes_with_it(site, serve):
     gateway = serve()
     gateway.create("detach pids\nhide pids\npid pids\nwait never")
     eventually(lambda: len(site.notes("pids")) == 3)
-    assert all(map(is_alive, site.notes("pids")))
     gateway.kill()
+    assert all(map(is_alive, site.notes("pids")))
+    psutil.Process(site.events("runner_started")[0]["pid"]).kill()
     assert eventually(lambda: not any(map(is_alive, site.notes("pids"))))
 
 

@@ -1,1 +1,1 @@
-"""The actors, in nested nurseries: one supervisor, an actor a busy thread, an actor a task."""
+"""The actors, in nested nurseries: a supervisor, and one for each busy thread, task and mailbox."""

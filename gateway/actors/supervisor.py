@@ -1,23 +1,29 @@
-"""The supervisor: owns the thread actors and the checks, and the rules that span threads."""
+"""The supervisor: it owns the thread actors, admits tasks, and wakes the actors after a restart."""
 
 import math
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from pathlib import Path
 
 import trio
 
-from gateway.actors import isolation, recovery
-from gateway.actors.check import Check
-from gateway.actors.lane import Lane
-from gateway.actors.runtime import Runtime
+from gateway.actors.config import LiveConfig
+from gateway.actors.copy_work import CopyWork
+from gateway.actors.link import Reply, TaskLink
+from gateway.actors.loop import Pool, Stopping
+from gateway.actors.queue import TaskQueue
 from gateway.actors.task import TaskActor
 from gateway.actors.thread import ThreadActor
-from gateway.domain import decide
-from gateway.domain.commands import Advance, CancelTask, CloseThread, Command, QueueTask
-from gateway.domain.events import TaskQueued
+from gateway.domain import admission
+from gateway.domain import commands as cmd
+from gateway.domain import events as ev
 from gateway.domain.states import Task, Thread
 from gateway.errors import Refusal, listed
+from gateway.store import outputs
 from gateway.store.index import Index
+from gateway.store.journal import Journal
+from gateway.workspace.files.freshness import may_have_changed
+from gateway.workspace.workspaces import Workspaces
 
 HEARTBEAT_S = 5  # the longest that a waiting caller goes without news
 
@@ -25,83 +31,90 @@ HEARTBEAT_S = 5  # the longest that a waiting caller goes without news
 class Supervisor:
     """Work runs in the supervisor's nursery, since a client that disconnects cancels its call."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._journal = runtime.journal
-        self._limits = runtime.settings.limits
-        self._agent_lane = Lane(self._limits.running_tasks)
-        self._check_lane = Lane(self._limits.running_checks)
-        self._checks: dict[str, TaskActor] = {}
-        self._threads: dict[str, ThreadActor] = {}
-        self._admission = trio.StrictFIFOLock()
-        self._stopped = trio.Event()
-
-    async def run(
-        self, stop: trio.Event, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    def __init__(
+        self, nursery: trio.Nursery, journal: Journal, config: LiveConfig, workspaces: Workspaces
     ) -> None:
-        """Recover, then serve until stopped. If `stop` is set by then, start nothing."""
-        try:
-            async with trio.open_nursery() as self._nursery:
-                for task in await recovery.recover(self._runtime):
-                    if stop.is_set():
-                        break
-                    if task.request.thread_id:
-                        await self.ask(task.request.thread_id, Advance())
-                    else:
-                        self._start_check(task)
-                task_status.started()
-                await trio.sleep_forever()
-        finally:
-            self._stopped.set()
+        self._journal = journal
+        self._config = config
+        self._queue = queue = TaskQueue()
+        self._copy_work = copy_work = CopyWork(journal, config, workspaces)
 
-    async def stop(self) -> None:
-        """Interrupt the running tasks. The queued ones stay queued."""
-        self._nursery.cancel_scope.cancel()
-        await self._stopped.wait()
+        def task_actor(link: TaskLink) -> TaskActor:
+            return TaskActor(link, journal, config, workspaces, queue)
 
-    async def submit(self, request: TaskQueued) -> tuple[Task, bool]:
-        """The task for a request, and whether it was there already.
+        self._threads: Pool[str, cmd.Command, Reply] = Pool(
+            nursery, lambda key: ThreadActor(key, journal, queue, copy_work, task_actor)
+        )
+        self._admission = trio.StrictFIFOLock()
+        self._is_stopping = False
 
-        One request at a time, each committed before the next is looked at, so that no repeat
-        and no count is missed.
+    async def start(self, *, only_to_stop: bool) -> None:
+        """Wake every thread that has something under way. Its effects are all the recovery."""
+        journal, recover = self._journal, cmd.Recover(datetime.now(UTC))
+        if only_to_stop:
+            await self._pause()
+        unfinished = await journal.read(lambda index: index.tasks.unfinished())
+        ids = {task.task_id for task in unfinished}
+        await journal.keep(
+            lambda: outputs.discard_spools(journal.folder, lambda id_: id_ not in ids)
+        )
+        keys = [_key_of(task.request) for task in unfinished]
+        for key in dict.fromkeys([*keys, *await journal.read(self._unsettled_threads)]):
+            # No call is served while a project holds half of an apply.
+            await self._threads.ask(key, recover, None if only_to_stop else _has_no_partial_apply)
+        self._config.listeners.append(lambda _: self._set_limits())
+        self._set_limits()
+
+    async def stop(self, *, keep_tasks: bool) -> None:
+        """Take no more work, and interrupt the running tasks or else leave them to their runners.
+
+        Queued tasks stay queued. Afterwards, the nursery can be cancelled.
         """
+        await self._pause()
+        async with trio.open_nursery() as nursery:
+            for key in () if keep_tasks else self._threads.busy_keys():
+                nursery.start_soon(self._threads.ask, key, cmd.Interrupt(), _runs_nothing)
 
-        def admit(index: Index) -> Task | None:
-            keyed = index.tasks(1, repeat_key=request.repeat_key) if request.repeat_key else []
-            alike = index.unfinished(request.fingerprint)
-            first = decide.repeat_of(request, next(iter(keyed), None), alike, datetime.now(UTC))
-            if first is None:
-                decide.check_room(index.count_queued(request.kind), self._limits.queued_tasks)
-            return first
+    async def submit(self, request: cmd.QueueTask) -> tuple[Task, bool]:
+        """Return the task for a request, and whether it was there already.
 
+        Requests are admitted one at a time, so that no repeat and no count is missed.
+        """
         async with self._admission:
-            if first := await self._journal.read(admit):
+            if first := await self._journal.read(lambda index: self._admit(index, request)):
                 return first, True
             with trio.CancelScope(shield=True):
-                if request.thread_id:
-                    await self.ask(request.thread_id, QueueTask(request))
-                else:
-                    await self._journal.commit(request)
-                    self._start_check(await self.task(request.task_id))
-        return await self.task(request.task_id), False
+                reply = await self._ask(_key_of(request), request)
+        return reply.state.tasks[request.task_id], False
 
     async def cancel(self, task_id: str, call_id: str) -> Task:
-        """Returns once the task's processes are gone."""
+        """Cancel a task, and return once its processes are gone."""
         task = await self.task(task_id)
-        if task_id in self._checks:
-            self._checks[task_id].cancel(call_id)
-        elif task.outcome is None and task.request.thread_id:
-            await self.ask(task.request.thread_id, CancelTask(task_id, call_id))
+        if task.outcome is None:
+            await self._ask(_key_of(task.request), cmd.CancelTask(task_id, call_id))
         return await self.wait(task_id)
 
-    async def close(self, thread: Thread, command: CloseThread) -> None:
-        # Checked here too, so that a close which is going to be refused cancels nothing.
-        await isolation.check_can_close(self._runtime, thread, command)
-        if thread.isolation == "copy":
-            in_copy = [id_ for id_, a in self._checks.items() if a.task.request.cwd == thread.cwd]
-            for task_id in in_copy:
-                await self.cancel(task_id, command.call_id)
-        await self.ask(thread.thread_id, command)
+    async def apply(self, thread_id: str, command: cmd.ApplyThread) -> ev.ApplyStarted:
+        """Apply a thread's changes, and return what was applied."""
+        reply = await self._ask(thread_id, command, lambda r: r.state.thread_phase != "applying")
+        match reply.events, reply.state.thread:
+            case [ev.ApplyRefused() as refused], _:
+                raise Refusal(refused.code, refused.message)
+            case [ev.ApplyFinished(problem=str() as problem)], _:
+                message = f"Nothing was applied: {problem}. Mend that, then try again."
+                raise Refusal("conflict", message)
+            case _, Thread(applied=ev.ApplyStarted() as applied):
+                return applied
+        raise AssertionError(reply)
+
+    async def close(self, thread_id: str, command: cmd.CloseThread) -> Thread:
+        """Close a thread, and return it once its copy is gone."""
+        reply = await self._ask(thread_id, command, lambda r: r.state.thread_phase != "closing")
+        match reply.events:
+            case [ev.CloseRefused() as refused]:
+                raise Refusal("conflict", refused.message)
+        await self._threads.wait_until_idle(thread_id)
+        return await self.thread(thread_id)
 
     async def wait(
         self,
@@ -109,7 +122,7 @@ class Supervisor:
         seconds: float = math.inf,
         on_change: Callable[[Task], Awaitable[None]] | None = None,
     ) -> Task:
-        """The task, once it has finished or the time is up."""
+        """Return the task once it has finished, or the time is up."""
         deadline = trio.current_time() + seconds
         while True:
             changed = self._journal.next_change(task_id)
@@ -121,17 +134,6 @@ class Supervisor:
                     await on_change(task)
                 await changed.wait()
 
-    async def ask(self, thread_id: str, command: Command) -> None:
-        """Have a thread's actor carry out a command, starting the actor if it had retired."""
-        if self._nursery.cancel_scope.cancel_called or self._stopped.is_set():
-            raise Refusal("unavailable", "The gateway is stopping. Retry later.")
-        if thread_id not in self._threads:
-            self._threads[thread_id] = actor = ThreadActor(
-                self._runtime, thread_id, self._agent_lane, lambda: self._threads.pop(thread_id)
-            )
-            self._nursery.start_soon(actor.run)
-        await self._threads[thread_id].post(command).answered()
-
     async def task(self, task_id: str) -> Task:
         recent = self._journal.recent_task(task_id)
         return recent or await self._journal.read(lambda index: find_task(index, task_id))
@@ -139,29 +141,71 @@ class Supervisor:
     async def thread(self, thread_id: str) -> Thread:
         return await self._journal.read(lambda index: find_thread(index, thread_id))
 
-    def _start_check(self, task: Task) -> None:
-        async def run() -> None:
-            await actor.run()
-            del self._checks[task.task_id]
-            actor.release()
+    async def _ask(
+        self, key: str, command: cmd.Command, until: Callable[[Reply], bool] | None = None
+    ) -> Reply:
+        if self._is_stopping:
+            raise Stopping
+        self._threads.require_room(key)
+        return await self._threads.ask(key, command, until)
 
-        if not self._stopped.is_set():  # otherwise it stays queued, for the next start
-            actor = TaskActor(self._runtime, task, Check(self._runtime, task), self._check_lane)
-            self._checks[task.task_id] = actor
-            self._nursery.start_soon(run)
+    async def _pause(self) -> None:
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._set_limits()
+            await self._copy_work.pause()
+
+    def _set_limits(self) -> None:
+        self._queue.limit(None if self._is_stopping else self._config.current.settings.limits)
+
+    def _admit(self, index: Index, request: cmd.QueueTask) -> Task | None:
+        """Return the task that a request repeats, or None if there is room for a new one."""
+        keyed = index.tasks.newest(1, repeat_key=request.repeat_key) if request.repeat_key else []
+        alike = index.tasks.unfinished(request.fingerprint)
+        thread = index.threads.get(request.thread_id) if alike and request.thread_id else None
+        now = datetime.now(UTC)
+        first = admission.repeat_of(request, next(iter(keyed), None), alike, thread, now)
+        if first and first.started_at and request.kind == "check":
+            began = datetime.fromisoformat(first.started_at)
+            first = None if may_have_changed(Path(request.cwd), began) else first
+        if first is None:
+            limit = self._config.current.settings.limits.queued_tasks
+            admission.require_room(index.tasks.count_queued(request.kind), limit)
+        return first
+
+    def _unsettled_threads(self, index: Index) -> list[str]:
+        """Return the threads that are applying or closing, or are closed and still have a copy."""
+        folder = self._journal.folder
+        found = [t for phase in ("applying", "closing") for t in index.threads.newest(phase=phase)]
+        left = (path for parent in (folder.copies, folder.snapshots) for path in parent.glob("*"))
+        owners = (index.threads.get(path.name) for path in left)
+        found += [thread for thread in owners if thread and thread.status == "closed"]
+        return [thread.thread_id for thread in found]
+
+
+def _key_of(request: cmd.QueueTask | ev.TaskQueued) -> str:
+    return request.thread_id or request.task_id
+
+
+def _has_no_partial_apply(reply: Reply) -> bool:
+    return not (reply.state.thread and reply.state.thread.applying)
+
+
+def _runs_nothing(reply: Reply) -> bool:
+    return all(task.status == "queued" for task in reply.state.unfinished)
 
 
 def find_task(index: Index, task_id: str) -> Task:
-    if task := index.task(task_id):
+    if task := index.tasks.get(task_id):
         return task
-    latest = listed(task.task_id for task in index.tasks(5))
+    latest = listed(task.task_id for task in index.tasks.newest(5))
     message = f"There is no task {task_id!r}. The latest are: {latest}. See list_tasks."
     raise Refusal("not_found", message)
 
 
 def find_thread(index: Index, thread_id: str) -> Thread:
-    if thread := index.thread(thread_id):
+    if thread := index.threads.get(thread_id):
         return thread
-    latest = listed(thread.thread_id for thread in index.threads(5))
+    latest = listed(thread.thread_id for thread in index.threads.newest(5))
     message = f"There is no thread {thread_id!r}. The latest are: {latest}. See list_threads."
     raise Refusal("not_found", message)

@@ -1,121 +1,152 @@
-"""The task actor: waits its turn, runs its work, and always records exactly one end."""
+"""The task actor: it waits for its turn, does its work, and reports exactly one end.
+
+Its work goes through the same steps whether the task is new or was started by an earlier gateway.
+Each step is skipped, or attached to, if the log has it already.
+"""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Iterable
+from functools import partial
 from typing import Protocol
 
 import trio
 from msgspec.structs import replace
 
-from gateway.actors.lane import Lane
-from gateway.actors.run import TimedOut
-from gateway.actors.runtime import Runtime
-from gateway.domain import events as ev
-from gateway.domain.states import Task
-from gateway.domain.values import FinalStatus, TaskError, TaskFailure
+from gateway.actors.check import Check
+from gateway.actors.config import LiveConfig
+from gateway.actors.link import TaskLink
+from gateway.actors.loop import Actor, Stopping
+from gateway.actors.queue import TaskQueue
+from gateway.actors.runs import Interrupted, Runs, TimedOut
+from gateway.actors.turn import Turn
+from gateway.domain.commands import FinishTask, StartTask
+from gateway.domain.effects import RunTask, StopTask
+from gateway.domain.values import TaskError, TaskFailure
 from gateway.errors import is_disk_full
+from gateway.runner.leftovers import end_leftovers
 from gateway.runner.programs import ProgramError
 from gateway.store import outputs
 from gateway.store.journal import Journal, JournalFailed
 from gateway.text import encodable
+from gateway.workspace.workspaces import Workspaces
 
 logger = logging.getLogger(__name__)
 
 
 class Work(Protocol):
-    """What a task does: an agent's turn, or a check."""
+    """This is what a task does: an agent's turn, or a check."""
 
-    def prepare(self) -> ev.TaskStarted:
-        """Find out what to run, and run nothing. Blocks."""
+    def prepare(self) -> StartTask:
+        """Find out what to run, and run nothing. This blocks."""
 
     async def perform(self) -> None:
-        """Run it. Raises TaskFailure if the task fails."""
+        """Run it, or go on with it. This raises TaskFailure if the task fails."""
 
-    def conclude(self, ending: ev.TaskFinished) -> ev.TaskFinished:
-        """Add the result, whichever way a started task ended. Blocks."""
+    def conclude(self, ending: FinishTask) -> FinishTask:
+        """Add the result, whichever way a started task ended. This blocks."""
 
 
-class TaskActor:
-    def __init__(self, runtime: Runtime, task: Task, work: Work, lane: Lane) -> None:
-        self.task = task
-        self._journal = runtime.journal
-        self._work = work
-        self._lane = lane
-        self._turn = lane.join(task.queued.seq)
-        self._started = False
-        self._scope = trio.CancelScope()
-        self._cancelled_by: str | None = None
+class TaskActor(Actor[RunTask | StopTask, None, RunTask]):
+    """Its commands are the effects that its thread wants of it."""
 
-    def cancel(self, call_id: str) -> None:
-        self._cancelled_by = self._cancelled_by or call_id
-        self._scope.cancel()
+    def __init__(
+        self,
+        link: TaskLink,
+        journal: Journal,
+        config: LiveConfig,
+        workspaces: Workspaces,
+        queue: TaskQueue,
+    ) -> None:
+        super().__init__()
+        self._link = link
+        self._journal = journal
+        self._config = config
+        self._workspaces = workspaces
+        self._queue = queue
+        self._must_stop = link.task.stop_request is not None
+        self._runs: Runs | None = None
+        self._work: Work | None = None
 
-    async def run(self) -> None:
-        """Being cancelled from outside means that the gateway is stopping."""
-        ending = None
+    async def handle(self, command: RunTask | StopTask) -> None:
+        if isinstance(command, StopTask):
+            self._must_stop = True
+            if self._runs:
+                self._runs.stop()
+
+    def effects(self) -> Iterable[RunTask]:
+        return [RunTask(self._link.task_id)]
+
+    async def perform(self, effect: RunTask) -> None:
+        link, journal = self._link, self._journal
+        ending = await self._attempt()
+        if not link.task.started:
+            await link.report(ending)
+            return
+        ending = await journal.keep(partial(self._conclude, ending))
+        with trio.CancelScope(shield=True):  # the report ends this effect
+            await link.report(ending)
+            await journal.keep(lambda: outputs.discard_spools(journal.folder, link.task_id.__eq__))
+
+    async def _attempt(self) -> FinishTask:
+        task_id = self._link.task_id
         try:
-            ending = await self._attempt()
-        finally:
-            with trio.CancelScope(shield=True):
-                await self._record(ending)
-
-    def release(self) -> None:
-        """Give up the place in the lane, once whatever follows this task has joined it."""
-        self._lane.leave(self.task.queued.seq)
-
-    async def _attempt(self) -> ev.TaskFinished:
-        try:
-            with self._scope:
-                await self._turn.wait()
-                starting = await trio.to_thread.run_sync(self._work.prepare)
-                await trio.lowlevel.checkpoint()
-                await self._journal.commit(starting)
-                self._started = True
-                self._lane.started(self.task.queued.seq)
-                await self._work.perform()
-                return self._ending("succeeded")
+            await self._do_work()
+        except Interrupted as interrupted:
+            return FinishTask(task_id, "interrupted", cause=interrupted.cause)
         except TimedOut:
-            return self._ending("timed_out")
+            return FinishTask(task_id, "timed_out")
         except TaskFailure as failure:
-            return self._ending("failed", failure.error)
+            return FinishTask(task_id, "failed", failure.error)
         except ProgramError as error:
-            return self._ending("failed", TaskError("spawn_failed", encodable(str(error))))
-        except JournalFailed:
+            return FinishTask(task_id, "failed", TaskError("spawn_failed", encodable(str(error))))
+        except (JournalFailed, Stopping):
             raise
         except Exception as error:
-            return self._bug(error)
-        return ev.TaskFinished(self.task.task_id, "cancelled", call_id=self._cancelled_by)
+            if is_disk_full(error):
+                raise self._journal.fail(error) from error
+            await trio.to_thread.run_sync(end_leftovers, self._link.task)
+            return FinishTask(task_id, "failed", self._bug(error))
+        return FinishTask(task_id, "succeeded")
 
-    async def _record(self, ending: ev.TaskFinished | None) -> None:
-        if self._started:
-            await record_end(self._journal, ending or self._ending("interrupted"), self._conclude)
-        elif ending:  # otherwise it stays queued, for the next start
-            await self._journal.commit(ending)
+    async def _do_work(self) -> None:
+        link, journal = self._link, self._journal
+        started = link.task.started
+        if not started:
+            await self._queue.wait_for_turn(link.task)
+        config = self._config.current  # the task keeps it to its end
+        self._runs = runs = await trio.to_thread.run_sync(Runs, journal, link, config.secrets)
+        if self._must_stop:
+            runs.stop()
+        if link.request.kind == "agent":
+            self._work = Turn(link, runs, config, self._workspaces)
+        else:
+            self._work = Check(link, runs, config, journal.folder.blobs)
+        if not started:
+            start = await trio.to_thread.run_sync(self._work.prepare)
+            await self._queue.wait_for_turn(link.task)  # the gateway may have begun to stop
+            await link.report(start)
+        elif not started.detached:  # an older version started it, and nothing spooled its output
+            await trio.to_thread.run_sync(end_leftovers, link.task)
+            masker = runs.output.masker
+            await journal.keep(
+                lambda: outputs.release_last_line(journal.folder, link.task_id, masker)
+            )
+            raise Interrupted
+        await self._work.perform()
 
-    def _conclude(self, ending: ev.TaskFinished) -> ev.TaskFinished:
+    def _conclude(self, ending: FinishTask) -> FinishTask:
+        if self._runs:
+            self._runs.output.finish()
+        ending = outputs.sealed(self._journal.folder, ending)
         try:
-            return self._work.conclude(ending)
+            return self._work.conclude(ending) if self._work else ending
         except Exception as error:
             if is_disk_full(error):
                 raise
-            return replace(ending, status="failed", error=self._bug(error).error)
+            return replace(ending, status="failed", error=self._bug(error))
 
-    def _ending(self, status: FinalStatus, error: TaskError | None = None) -> ev.TaskFinished:
-        return ev.TaskFinished(self.task.task_id, status, error)
-
-    def _bug(self, error: Exception) -> ev.TaskFinished:
-        logger.error("Task %s failed inside the gateway", self.task.task_id, exc_info=error)
+    def _bug(self, error: Exception) -> TaskError:
+        logger.error("Task %s failed inside the gateway", self._link.task_id, exc_info=error)
         cause = error.strerror if isinstance(error, OSError) else type(error).__name__
         message = f"The gateway failed while running this task ({cause}). See its console."
-        return self._ending("failed", TaskError("internal", message))
-
-
-async def record_end(
-    journal: Journal,
-    ending: ev.TaskFinished,
-    conclude: Callable[[ev.TaskFinished], ev.TaskFinished],
-) -> None:
-    """Seal a started task's output, and commit its end."""
-    folder, task_id = journal.folder, ending.task_id
-    await journal.commit(await journal.keep(lambda: conclude(outputs.sealed(folder, ending))))
-    await journal.keep(lambda: outputs.discard_spools(folder, task_id))
+        return TaskError("internal", message)

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct
 
-from gateway.domain.values import ErrorCode, StepKind, TaskError, Usage
-from gateway.settings import Agent
+from gateway.agents.lines import MAX_LINE_BYTES, LineSplitter
+from gateway.domain.values import ErrorCode, Session, StepKind, TaskError, Usage
 
 # Bounded, so that no figure an agent prints can overflow a sum or a column.
 Count = Annotated[int, Meta(ge=0, le=10**15)]
@@ -25,19 +25,15 @@ _FAILURES: list[tuple[ErrorCode, str]] = [
 ]
 
 
-class Session(Struct, frozen=True):
-    """A provider session to go on with, and its running total at the end of the last task."""
-
-    id: str
-    total: Usage | None = None
-
-
-class Report(Struct, frozen=True):
-    """A step, before it is masked and shortened."""
+class Activity(Struct, frozen=True):
+    """This is something that the agent said or did. Masked and shortened, it becomes a step."""
 
     kind: StepKind
     text: str
     paths: tuple[str, ...] = ()
+
+
+_LONG_LINE = Activity("warning", f"A line of over {MAX_LINE_BYTES >> 20} MB is only in stdout.")
 
 
 class Verdict(Struct, frozen=True):
@@ -56,9 +52,9 @@ class Adapter(ABC):
     login_env: ClassVar[tuple[str, ...]] = ()  # the keys that it takes in place of a login
     prints_json: ClassVar[bool] = True  # if not, all of stdout is the result
 
-    def __init__(self, agent: Agent, resumed: Session | None, new_id: str) -> None:
+    def __init__(self, resumed: Session | None, new_id: str) -> None:
         """`new_id` is a fresh UUID, for a CLI that lets its caller name a new session."""
-        self.agent = agent
+        self._lines = LineSplitter()
         self.resumed = resumed
         self.new_id = new_id
         self.session_id = resumed.id if resumed else None
@@ -67,23 +63,38 @@ class Adapter(ABC):
         self.lost = False  # the CLI answered from another session than the one asked for
 
     @abstractmethod
-    def argv(self) -> tuple[str, ...]:
-        """All configured args go on every turn: no CLI keeps its permissions across a resume."""
+    def argv(self, configured: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the command line. No CLI keeps its permissions across a resume, so all the
+        configured args go on every turn."""
 
-    def stdin(self, prompt: str) -> str:
-        return prompt
+    def stdin(self, prompt: str) -> bytes:
+        """Return the bytes to send to the program."""
+        return prompt.encode()
 
-    def read(self, line: bytes) -> list[Report]:
+    def feed(self, data: bytes) -> list[tuple[tuple[int, int], Activity]]:
+        """Take in some of stdout, or no bytes at its end, and return the activities in it.
+
+        Each comes with the number of its line, and its own number within that line.
+        """
+        found = []
+        for number, line in self._lines.feed(data) if self.prints_json else ():
+            if line is None:
+                self.missed_line = not self.done
+            activities = [_LONG_LINE] if line is None else self.read(line)
+            found += [((number, nth), activity) for nth, activity in enumerate(activities)]
+        return found
+
+    def read(self, line: bytes) -> list[Activity]:
         """Take in one line of stdout. Anything unknown or malformed is passed over."""
         return []
 
     @abstractmethod
     def verdict(self, exit_code: int | None, stderr: str) -> Verdict:
-        """`exit_code` is None if the gateway ended the process. `stderr` is only its end."""
+        """Judge the run. `exit_code` is None if it was stopped, and `stderr` is only the end."""
 
     @staticmethod
     def weaknesses(args: tuple[str, ...]) -> list[tuple[str, str]]:
-        """How these args are weaker than they look, each with its fix."""
+        """Return the ways in which these args are weaker than they look, each with its fix."""
         return []
 
 

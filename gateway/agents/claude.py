@@ -1,4 +1,4 @@
-"""`claude -p`, with `--output-format json` or `stream-json`."""
+"""The protocol of `claude -p`, with `--output-format json` or `stream-json`."""
 
 import re
 from typing import Any, ClassVar
@@ -8,16 +8,14 @@ from msgspec import Struct
 
 from gateway.agents.base import (
     SESSION_ID,
+    Activity,
     Adapter,
     Cost,
     Count,
-    Report,
-    Session,
     Verdict,
     failure,
 )
-from gateway.domain.values import ErrorCode, TaskError, Usage
-from gateway.settings import Agent
+from gateway.domain.values import ErrorCode, Session, TaskError, Usage
 
 _MOST_VALUES = 300_000  # in a line; parsed, they take a hundred times their size
 _WRITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
@@ -48,7 +46,7 @@ class _Tokens(Struct):
 
 
 class _ModelTokens(_Tokens, rename="camel"):
-    """Declared again, since only a class's own fields are renamed."""
+    """The fields are declared again, since only a class's own fields are renamed."""
 
     input_tokens: Count = 0
     cache_creation_input_tokens: Count = 0
@@ -94,8 +92,8 @@ class Claude(Adapter):
     # Otherwise `@/some/path` in a prompt attaches that file, from anywhere.
     forced_env: ClassVar = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}
 
-    def __init__(self, agent: Agent, resumed: Session | None, new_id: str) -> None:
-        super().__init__(agent, resumed, new_id)
+    def __init__(self, resumed: Session | None, new_id: str) -> None:
+        super().__init__(resumed, new_id)
         # Named beforehand: `json` prints nothing until the end, and a crash would lose the id.
         self.session_id = resumed.id if resumed else new_id
         self._result: _Line | None = None
@@ -103,19 +101,19 @@ class Claude(Adapter):
         self._this_run = Usage()
         self._in_background = False
 
-    def argv(self) -> tuple[str, ...]:
-        argv = self.agent.argv
+    def argv(self, configured: tuple[str, ...]) -> tuple[str, ...]:
+        argv = configured
         if not any(arg.startswith("--output-format") for arg in argv):
             argv += ("--output-format", "stream-json", "--verbose")
         if self.resumed:
             return (*argv, "--resume", self.resumed.id)
         return (*argv, "--session-id", self.new_id)
 
-    def stdin(self, prompt: str) -> str:
+    def stdin(self, prompt: str) -> bytes:
         # A prompt that starts with a slash is run as a command. A leading space makes it text.
-        return f" {prompt}" if prompt.startswith("/") else prompt
+        return (f" {prompt}" if prompt.startswith("/") else prompt).encode()
 
-    def read(self, line: bytes) -> list[Report]:
+    def read(self, line: bytes) -> list[Activity]:
         try:
             if line.count(b",") > _MOST_VALUES:
                 self.missed_line = not self.done
@@ -140,9 +138,9 @@ class Claude(Adapter):
             case "system", "background_tasks_changed":
                 self._in_background = bool(event.tasks)
             case "system", "permission_denied":
-                return [Report("warning", f"Permission to use {event.tool_name} was denied.")]
+                return [Activity("warning", f"Permission to use {event.tool_name} was denied.")]
             case "system", "api_retry":
-                return [Report("warning", f"Retrying after an API error: {event.error}")]
+                return [Activity("warning", f"Retrying after an API error: {event.error}")]
         return []
 
     def verdict(self, exit_code: int | None, stderr: str) -> Verdict:
@@ -166,7 +164,7 @@ class Claude(Adapter):
         return Verdict(error, self._last_text, usage, total, never_began)
 
     def _usage(self, result: _Line) -> tuple[Usage, Usage | None]:
-        """This task's own usage, and the total that the CLI reported.
+        """Return this task's own usage, and the total that the CLI reported.
 
         `usage` is per run and leaves out subagents. `modelUsage` and the cost include them, and
         are per run in some versions and per session in others; the figures tell which.
@@ -180,15 +178,15 @@ class Claude(Adapter):
             return total.since(earlier), total
         return total, total
 
-    def _said(self, event: _Line, content: list[_Block] | str) -> list[Report]:
+    def _said(self, event: _Line, content: list[_Block] | str) -> list[Activity]:
         reports = []
         for block in [_Block("text", content)] if isinstance(content, str) else content:
             if block.type == "tool_use":
                 reports.append(_tool_use(block))
             elif block.type == "text" and event.is_api_error_message:
-                reports.append(Report("warning", block.text))
+                reports.append(Activity("warning", block.text))
             elif block.type == "text" and block.text:
-                reports.append(Report("message", block.text))
+                reports.append(Activity("message", block.text))
                 if event.parent_tool_use_id is None:
                     self._last_text = block.text
         return reports
@@ -213,11 +211,11 @@ class Claude(Adapter):
         return found
 
 
-def _tool_use(block: _Block) -> Report:
+def _tool_use(block: _Block) -> Activity:
     named = (block.input.get(key) for key in ("file_path", "notebook_path", "path"))
     paths = tuple(path for path in named if isinstance(path, str))
     if block.name in ("Bash", "PowerShell"):
-        return Report("command", str(block.input.get("command", "")))
+        return Activity("command", str(block.input.get("command", "")))
     if block.name in _WRITING_TOOLS:
-        return Report("file_change", " ".join((block.name, *paths)), paths)
-    return Report("tool", f"{block.name} {msgspec.json.encode(block.input).decode()}", paths)
+        return Activity("file_change", " ".join((block.name, *paths)), paths)
+    return Activity("tool", f"{block.name} {msgspec.json.encode(block.input).decode()}", paths)

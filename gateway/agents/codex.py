@@ -1,9 +1,9 @@
-"""`codex exec --json`."""
+"""The protocol of `codex exec --json`."""
 
 import msgspec
 from msgspec import Struct
 
-from gateway.agents.base import SESSION_ID, Adapter, Count, Report, Verdict, failure
+from gateway.agents.base import SESSION_ID, Activity, Adapter, Count, Verdict, failure
 from gateway.domain.values import TaskError, Usage
 
 
@@ -60,16 +60,14 @@ class Codex(Adapter):
     _completed = False
     _total: Usage | None = None
 
-    def argv(self) -> tuple[str, ...]:
-        argv = self.agent.argv
-        if argv[-1] == "-":
-            argv = argv[:-1]
+    def argv(self, configured: tuple[str, ...]) -> tuple[str, ...]:
+        argv = configured[:-1] if configured[-1] == "-" else configured
         # The config has chosen the folder, so it needn't be a repository as well.
         needed = [flag for flag in ("--json", "--skip-git-repo-check") if flag not in argv]
         # Flags go before `resume`; after it, they are refused.
         return (*argv, *needed, *(("resume", self.resumed.id) if self.resumed else ()), "-")
 
-    def read(self, line: bytes) -> list[Report]:
+    def read(self, line: bytes) -> list[Activity]:
         try:
             event = _decode(line)
         except (ValueError, RecursionError):
@@ -87,7 +85,7 @@ class Codex(Adapter):
                 return _completed(event.item)
             case "error":  # a retry or a warning; only the turn's end decides
                 self._last_error = event.message
-                return [Report("warning", event.message)]
+                return [Activity("warning", event.message)]
             case "turn.failed":
                 self.done = True
                 self._last_error = event.error.message if event.error else self._last_error
@@ -124,27 +122,27 @@ class Codex(Adapter):
         return found
 
 
-def _started(item: _Item) -> list[Report]:
+def _started(item: _Item) -> list[Activity]:
     match item.type:
         case "command_execution":
-            return [Report("command", item.command)]
+            return [Activity("command", item.command)]
         case "mcp_tool_call":
-            return [Report("tool", f"{item.server}.{item.tool}")]
+            return [Activity("tool", f"{item.server}.{item.tool}")]
     return []
 
 
-def _completed(item: _Item) -> list[Report]:
+def _completed(item: _Item) -> list[Activity]:
     match item.type:
         case "agent_message":
-            return [Report("message", item.text)]
+            return [Activity("message", item.text)]
         case "error":
-            return [Report("warning", item.message)]
+            return [Activity("warning", item.message)]
         case "web_search":
-            return [Report("tool", f"web_search {item.query}")]
+            return [Activity("tool", f"web_search {item.query}")]
         case "file_change":
             text = ", ".join(f"{change.kind} {change.path}" for change in item.changes)
             paths = tuple(change.path for change in item.changes)
             if item.status == "failed":
-                return [Report("warning", f"Failed to {text}", paths)]
-            return [Report("file_change", text, paths)]
+                return [Activity("warning", f"Failed to {text}", paths)]
+            return [Activity("file_change", text, paths)]
     return []

@@ -7,8 +7,8 @@ from gateway.domain.values import TaskError
 class PlainText(Adapter):
     prints_json = False
 
-    def argv(self) -> tuple[str, ...]:
-        return self.agent.argv
+    def argv(self, configured: tuple[str, ...]) -> tuple[str, ...]:
+        return configured
 
     def verdict(self, exit_code: int | None, stderr: str) -> Verdict:
         if exit_code == 0:

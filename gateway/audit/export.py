@@ -13,7 +13,7 @@ from gateway.store.private import restrict
 
 
 def export(folder: StateFolder, target: StateFolder, *, with_blobs: bool) -> tuple[int, int]:
-    """Returns how many blobs were copied, and how many were left out for holding a secret."""
+    """Copy the log. Return how many blobs went along, and how many held a secret and didn't."""
     if target.root.is_relative_to(folder.root) or (
         target.root.exists() and any(target.root.iterdir())
     ):

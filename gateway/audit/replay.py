@@ -13,7 +13,7 @@ from gateway.domain.events import LogCreated, LogRepaired
 from gateway.domain.evolve import evolve, state_before
 from gateway.domain.states import Stamp, Task, Thread
 from gateway.store.folder import StateFolder
-from gateway.store.index import TABLES, UNUSABLE, Index, StaleIndex
+from gateway.store.index import UNUSABLE, Index, StaleIndex
 from gateway.store.log import Progress, Recorded, ignore_progress, recorded
 from gateway.store.views import TaskView, ThreadView, task_view, thread_view
 
@@ -26,8 +26,7 @@ class Fold:
         for entry, event in events:
             before = state_before(event, self.tasks.get, self.threads.get)
             after = evolve(before, event, Stamp(entry.seq, entry.at, entry.hash))
-            if after.task:
-                self.tasks[after.task.task_id] = after.task
+            self.tasks.update(after.tasks)
             if after.thread:
                 self.threads[after.thread.thread_id] = after.thread
             self.seq = entry.seq
@@ -42,7 +41,7 @@ class Snapshot(Struct):
 def replay(
     folder: StateFolder, until: int | str | None, progress: Progress = ignore_progress
 ) -> Snapshot:
-    """Newest first, like the tools."""
+    """Return the tasks and threads as they stood at a point, newest first like the tools."""
 
     def is_within(found: Recorded) -> bool:
         # A repaired log opens with events that are newer than those it carries over.
@@ -76,8 +75,9 @@ def check_index(folder: StateFolder, progress: Progress = ignore_progress) -> Ag
             position = stored.position()
             seq = position.seq if position else 0
             fresh.project_all(islice(recorded(folder, None, progress), seq))
+            tables = fresh.rows("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall()
             differences = [
-                found for table in TABLES if (found := _difference(table, stored, fresh))
+                found for (table,) in tables if (found := _difference(table, stored, fresh))
             ]
     except StaleIndex:
         return Agreement(True, None)

@@ -18,7 +18,7 @@ ABSENT = "[The rest was pruned, or left out of this export.]"
 LONGEST_TEXT = 4 << 20  # bytes
 
 
-class Program(Struct):
+class ProgramRun(Struct):
     purpose: str
     argv: tuple[str, ...]
     env: tuple[str, ...]
@@ -30,7 +30,7 @@ class TaskStory(TaskView):
     call_id: str | None
     conversation: str | None
     client: str | None
-    programs: list[Program]
+    programs: list[ProgramRun]
     steps: list[Step]
     waited_s: float | None
     ran_s: float | None
@@ -69,7 +69,7 @@ def tell(events: list[Recorded], blobs: BlobStore, kind: str) -> Story:
 
 
 def read_text(blobs: BlobStore, text: Text, limit: int = LONGEST_TEXT) -> str:
-    """As much as there is, and if that isn't all, a last line that says why."""
+    """Return as much of a text as there is. If that isn't all, a last line says why."""
     if text.blob is None:
         return text.opening
     try:
@@ -88,9 +88,9 @@ def _task_story(
     for entry, event in events:
         match event:
             case ev.TaskStarted():
-                programs.append(Program(request.kind, event.argv, event.env))
+                programs.append(ProgramRun(request.kind, event.argv, event.env))
             case ev.ProgramAdded():
-                programs.append(Program(event.purpose, event.argv, event.env))
+                programs.append(ProgramRun(event.purpose, event.argv, event.env))
             case ev.StepRecorded():
                 steps.append(Step(entry.at, event.kind, event.text))
     view = task_view(task)
@@ -98,7 +98,9 @@ def _task_story(
     view.changed_files = list(changes.files)
     view.prompt = read_text(blobs, request.prompt)
     view.result = read_text(blobs, outcome.result) if outcome and outcome.result else None
-    view.truncated, view.note = bool(outcome and outcome.result_is_tail), _about(changes)
+    view.truncated = bool(outcome and outcome.result_is_tail)
+    notes = (outcome.cause if outcome else None, _about(changes))
+    view.note = " ".join(filter(None, notes)) or None
     return TaskStory(
         **structs.asdict(view),
         call_id=request.call_id,

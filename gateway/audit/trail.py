@@ -19,8 +19,9 @@ from gateway.store.folder import StateFolder
 from gateway.store.index import UNUSABLE, Index
 from gateway.store.log import Progress, Recorded, event_of, ignore_progress, recorded
 
-_BATCH = 500  # rows a query, so that a slow reader holds no transaction open
-_RARE = 2000  # events with one tag, at most
+# Up to this many events with one tag, reading them all is quicker than narrowing by time, which
+# visits every event of the period.
+_RARE = 2000
 _POLL_S = 0.2
 _END = 1 << 62
 
@@ -48,7 +49,7 @@ class Trail:
     def __init__(
         self, folder: StateFolder, progress: Progress = ignore_progress, index: Index | None = None
     ) -> None:
-        """Uses the folder's own index unless given another, which it then owns."""
+        """Use the folder's own index, unless given another, which the trail then owns."""
         self.folder = folder
         self.index = index or _usable_index(folder)
         self._progress = progress
@@ -61,7 +62,7 @@ class Trail:
             self.index.close()
 
     def select(self, wanted: Filter, *, follow: bool = False) -> Iterator[Recorded]:
-        """Oldest first, in flat memory. With `follow`, goes on to wait for new events."""
+        """Yield the matching events, oldest first. With `follow`, go on to wait for new ones."""
         done, reached = 0, None
         requests: dict[str, ev.TaskQueued] = {}  # of the unfinished tasks
         if self.index and (wanted.tags() or wanted.since):
@@ -89,12 +90,12 @@ class Trail:
             time.sleep(_POLL_S)
 
     def latest(self, wanted: Filter, before: int | None = None) -> Iterator[Recorded]:
-        """Newest first. Needs an index, and sees only what that has."""
+        """Yield the matching events, newest first. This sees only what the index has."""
         assert self.index
         return self._indexed(self.index, wanted, 1, (before or _END) - 1, newest_first=True)
 
     def resolve(self, prefix: str, kinds: tuple[str, ...] = ("task", "thread")) -> tuple[str, str]:
-        """The kind and the whole id of the one task or thread that a prefix names."""
+        """Return the kind and the whole id of the one task or thread that a prefix names."""
         starts = tuple(p for kind in kinds for p in (prefix, f"{kind}_{prefix}"))
         found = sorted(
             {(k, id_) for k, id_ in self._ids(starts) if k in kinds and id_.startswith(starts)}
@@ -113,11 +114,9 @@ class Trail:
         if self.index:
             with suppress(*UNUSABLE):
                 position = self.index.position()
-                for kind, start in ((k, s) for k in ("task", "thread") for s in starts):
-                    query = (
-                        f"SELECT {kind}_id FROM {kind}s WHERE {kind}_id >= ? ORDER BY 1 LIMIT 10"
-                    )
-                    yield from ((kind, id_) for (id_,) in self.index.rows(query, start).fetchall())
+                for start in starts:
+                    yield from (("task", id_) for id_ in self.index.tasks.ids_from(start, 10))
+                    yield from (("thread", id_) for id_ in self.index.threads.ids_from(start, 10))
                 reached = position
         for _, event in recorded(self.folder, reached, self._progress):
             if isinstance(event, ev.TaskQueued):
@@ -126,7 +125,7 @@ class Trail:
     def _snapshot(self, index: Index) -> tuple[Position | None, dict[str, ev.TaskQueued]]:
         index.rows("BEGIN")
         try:
-            return index.position(), {task.task_id: task.request for task in index.unfinished()}
+            return index.position(), {t.task_id: t.request for t in index.tasks.unfinished()}
         finally:
             index.rows("ROLLBACK")
 
@@ -137,46 +136,21 @@ class Trail:
             last = min(last, wanted.until)
         leading, *others = wanted.tags() or [{""}]
         is_timed = wanted.since or isinstance(wanted.until, str)
-        if is_timed and not all(one and _is_rare(index, one) for one in leading):
+        if is_timed and any(not one or index.tags.has_more_than(one, _RARE) for one in leading):
             # The clock may have jumped, so this only narrows the range; `covers` decides.
-            latest = wanted.until if isinstance(wanted.until, str) else "A"
-            query = "SELECT min(seq), max(seq) FROM events WHERE at BETWEEN ? AND ?"
-            low, high = index.rows(query, wanted.since or "", latest).fetchone()
-            first, last = max(first, low or _END), min(last, high or 0)
-        streams = [_places(index, one, others, first, last, newest_first) for one in leading]
-        for place, _ in groupby(heapq.merge(*streams, reverse=newest_first)):
-            entry = eventlog.read_at(self.folder.events, Position(*place))
+            end = f"{wanted.until}~" if isinstance(wanted.until, str) else "~"  # just after it
+            _, low, high = index.positions.between(wanted.since or "", end)
+            first, last = max(first, low), min(last, high)
+        streams = [index.tags.find(one, others, first, last, newest_first) for one in leading]
+        merged = heapq.merge(*streams, key=lambda position: position.seq, reverse=newest_first)
+        for position, _ in groupby(merged):
+            entry = eventlog.read_at(self.folder.events, position)
             if wanted.covers(entry):
                 yield entry, event_of(self.folder, entry)
 
 
-def _is_rare(index: Index, tag_: str) -> bool:
-    """Then reading all its events is quicker than narrowing by time, which visits every event
-    of the period."""
-    query = "SELECT 1 FROM tags WHERE tag = ? LIMIT 1 OFFSET ?"
-    return not index.rows(query, tag_, _RARE).fetchall()
-
-
-def _places(
-    index: Index, leading: str, others: list[set[str]], first: int, last: int, newest_first: bool
-) -> Iterator[tuple[int, str, int, int]]:
-    source, seq = "events e WHERE", "e.seq"
-    if leading:
-        source, seq = "tags t CROSS JOIN events e ON e.seq = t.seq WHERE tag = ? AND", "t.seq"
-    exists = " AND EXISTS (SELECT 1 FROM tags WHERE tag IN ({}) AND seq = {})"
-    also = "".join(exists.format(", ".join("?" * len(any_of)), seq) for any_of in others)
-    query = (
-        f"SELECT e.seq, hash, segment, offset FROM {source} {seq} BETWEEN ? AND ?{also} "
-        f"ORDER BY {seq} {'DESC' if newest_first else ''} LIMIT {_BATCH}"
-    )
-    lead, rest = [leading] if leading else [], [one for any_of in others for one in any_of]
-    while batch := index.rows(query, *lead, first, last, *rest).fetchall():
-        yield from batch
-        first, last = (first, batch[-1][0] - 1) if newest_first else (batch[-1][0] + 1, last)
-
-
 def _track(requests: dict[str, ev.TaskQueued], event: ev.Event) -> ev.TaskQueued | None:
-    """The request of the event's task, remembered only until that task finishes."""
+    """Return the request of the event's task, remembered only until that task finishes."""
     if isinstance(event, ev.TaskQueued):
         return requests.setdefault(event.task_id, event)
     if isinstance(event, ev.TaskFinished):
@@ -185,7 +159,7 @@ def _track(requests: dict[str, ev.TaskQueued], event: ev.Event) -> ev.TaskQueued
 
 
 def _usable_index(folder: StateFolder) -> Index | None:
-    """None if it is absent, corrupt, another version's, or not about this log."""
+    """Open the index, unless it is absent, corrupt, another version's, or another log's."""
     try:
         index = Index.look_at(folder.index)
     except UNUSABLE:

@@ -31,13 +31,13 @@ class Total(Struct):
         self.unknown_cost_tasks += usage.cost_usd is None
 
 
-class Report(Struct):
+class UsageReport(Struct):
     by: By
     rows: list[Total]
     total: Total
 
 
-def usage(trail: Trail, by: By, since: str | None = None) -> Report:
+def usage(trail: Trail, by: By, since: str | None = None) -> UsageReport:
     rows: dict[str, Total] = {}
     total = Total("total")
     for request, at, used in _finished(trail):
@@ -50,7 +50,7 @@ def usage(trail: Trail, by: By, since: str | None = None) -> Report:
             key = keys[by] or ""
             rows.setdefault(key, Total(key)).add(used)
             total.add(used)
-    return Report(by, [rows[key] for key in sorted(rows)], total)
+    return UsageReport(by, [rows[key] for key in sorted(rows)], total)
 
 
 def _finished(trail: Trail) -> Iterator[tuple[ev.TaskQueued, str, Usage]]:

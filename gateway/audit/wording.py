@@ -41,6 +41,9 @@ def tone(event: ev.Event) -> Tone:
             ev.LogRepaired()
             | ev.TailMended()
             | ev.RequestsRefused()
+            | ev.ConfigRejected()
+            | ev.ApplyRefused()
+            | ev.CloseRefused()
             | ev.StepRecorded(kind="warning")
         ):
             return "warning"
@@ -48,7 +51,7 @@ def tone(event: ev.Event) -> Tone:
 
 
 def summary(event: ev.Event) -> str:
-    """What happened, without the event's type or time."""
+    """Say what happened, without the event's type or time."""
     if isinstance(event, ev.TaskEvent):
         return f"{event.task_id} {_of_task(event)}"
     match event:
@@ -57,6 +60,13 @@ def summary(event: ev.Event) -> str:
         case ev.GatewayStarted():
             modes = ", read-only" * event.read_only + ", no auth" * (not event.auth)
             return f"version {event.version} on port {event.port}{modes}; {_some(event.projects)}"
+        case ev.ConfigLoaded():
+            mode = ", read-only" * event.read_only
+            return f"{event.path or 'no config file'}{mode}; {_some(event.projects)}"
+        case ev.ConfigRejected():
+            return f"the config stays as it was: {event.problem}"
+        case ev.ApplyRefused() | ev.CloseRefused():
+            return f"{event.thread_id} {_brief(event.message, 240)}"
         case ev.LogRepaired():
             counts = f"{event.carried} events carried over, {event.unreadable} unreadable"
             return f"{event.reason}; {counts}; kept in {event.kept_in}"
@@ -90,6 +100,10 @@ def _of_task(event: ev.TaskEvent) -> str:
             return f"{event.agent} in {event.project_id}: {_brief(event.prompt.opening)}"
         case ev.TaskStarted() | ev.ProgramAdded():
             return _brief(" ".join(event.argv))
+        case ev.RunnerStarted():
+            return f"pid {event.pid}, for the {event.purpose.replace('_', ' ')}"
+        case ev.CancelRequested() | ev.InterruptRequested():
+            return "is being stopped"
         case ev.ProcessSpawned():
             return f"pid {event.pid}"
         case ev.StepRecorded():
@@ -97,7 +111,7 @@ def _of_task(event: ev.TaskEvent) -> str:
         case ev.TaskFinished(error=error) if error:
             return f"{event.status} ({error.code}): {_brief(error.message)}"
         case ev.TaskFinished():
-            result = _brief(event.result.opening) if event.result else ""
+            result = _brief(event.cause or (event.result.opening if event.result else ""))
             return f"{event.status}: {result}" if result else event.status
     return _fields(event)
 

@@ -18,6 +18,7 @@ from gateway.errors import Fatal, is_disk_full
 # The summaries are here so that --help needn't import every command; mcp alone costs a second.
 COMMANDS = {
     "serve": "Run the gateway on 127.0.0.1.",
+    "stop": "Stop the gateway and its tasks.",
     "call": "Call a tool of the running gateway.",
     "init": "Write a config, or add projects to it.",
     "doctor": "Check the set-up.",
@@ -90,8 +91,8 @@ def _explain(error: BaseException) -> str:
         return f"The log is damaged: {error}.\nRun `{NAME} repair` to keep it and start a new one."
     if isinstance(error, LogLocked):
         return (
-            "Another gateway is running on this state folder. Stop it first: with Ctrl-C, or with "
-            f"`{NAME} service uninstall`. A second gateway needs its own --state-dir."
+            "Another gateway is running on this state folder. Stop it first, with "
+            f"`{NAME} stop`. A second gateway needs its own --state-dir."
         )
     if isinstance(error, sqlite3.Error) or is_disk_full(error):
         return f"Can't write: {error}. If the disk is full, free some space and start again."

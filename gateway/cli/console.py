@@ -17,20 +17,25 @@ from gateway.audit import wording
 from gateway.domain import events as ev
 from gateway.text import encodable, printable, shorten
 
-_SHOWN = (ev.ToolCalled, ev.TaskQueued, ev.TaskFinished, ev.RequestsRefused)
+_SHOWN = (ev.ToolCalled, ev.TaskQueued, ev.TaskFinished, ev.RequestsRefused, ev.ConfigRejected)
 
 
 class Console(logging.Handler):
-    """Prints from a thread of its own. A paused terminal loses lines, and never stalls a call."""
+    """It prints from a thread of its own. A paused terminal loses lines, but stalls no call."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self._waiting: deque[ev.Event | str] = deque(maxlen=1000)
         self._stopping = threading.Event()
+        self._has_config = False
 
     def report(self, event: ev.Event) -> None:
         if isinstance(event, _SHOWN):
             self._waiting.append(event)
+        elif isinstance(event, ev.ConfigLoaded):
+            if self._has_config:
+                self._waiting.append(f"Reloaded {wording.summary(event)}")
+            self._has_config = True
 
     def emit(self, record: logging.LogRecord) -> None:
         self._waiting.extend(f"{record.name}: {self.format(record)}".split("\n"))
@@ -57,7 +62,7 @@ class Console(logging.Handler):
 
 
 def _in_words(item: ev.Event | str) -> str:
-    return item if isinstance(item, str) else shorten(wording.summary(item), 200)
+    return item if isinstance(item, str) else shorten(wording.summary(item), 500)
 
 
 class _RotatingStream(io.TextIOBase):
@@ -72,7 +77,7 @@ class _RotatingStream(io.TextIOBase):
 
 
 def print_to_file(path: Path) -> None:
-    """From now on, errors included. Under pythonw there is nowhere else to print."""
+    """Send all output to a file, errors included. Under pythonw there is nowhere else to print."""
     path.parent.mkdir(parents=True, exist_ok=True)
     logging.raiseExceptions = False  # a failed write would be reported to this very stream
     sys.stdout = sys.stderr = _RotatingStream(path)

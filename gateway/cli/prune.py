@@ -34,7 +34,7 @@ def command(places: Places, before: str, yes: bool) -> None:
         say(f"This deletes {what} from before {before}: outputs, long prompts and patches.")
         confirm(yes)
         prune(store, before, list(sizes))
-        if not store.read(lambda index: index.tasks(1, status="running")):
+        if not store.read(lambda index: index.tasks.newest(1, status="running")):
             for snapshots in folder.snapshots.glob("project_*"):  # the next task starts one afresh
                 remove(snapshots)
     return say(f"Pruned {what}.")

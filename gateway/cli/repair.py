@@ -8,7 +8,7 @@ import eventlog
 from gateway.audit.verify import Problem, verify
 from gateway.cli.options import Places, Receipt, receipts_option, with_places, yes_flag
 from gateway.cli.terminal import confirm, progress_bar, say
-from gateway.runner.child import end_leftovers
+from gateway.runner.leftovers import end_leftovers
 from gateway.store import repair
 from gateway.store.folder import StateFolder
 from gateway.store.store import Store
@@ -56,5 +56,5 @@ def _repair_log(
     say("Receipts from before will match only the old log.")
     confirm(yes)
     for task in saved.unfinished:
-        end_leftovers(task.task_id, task.process)
+        end_leftovers(task)
     say(f"Repaired. The old log is in {repair.start_new_chain(folder, saved, reason, bad_blobs)}.")

@@ -1,5 +1,6 @@
 """`serve`: run the gateway."""
 
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +14,12 @@ from gateway.cli.options import Places, given_token, port_option, with_places
 from gateway.cli.terminal import progress_bar, say, show
 from gateway.errors import listed
 from gateway.server import app, collector, loopback
+from gateway.server.core import Options
 from gateway.setup.findings import in_settings
 from gateway.store.folder import Address
 from gateway.store.store import Store
+
+logger = logging.getLogger(__name__)
 
 
 @click.command()
@@ -52,17 +56,28 @@ def command(
     if no_auth and token is not None:
         raise click.UsageError("--token and --no-auth exclude each other.")
     token = None if no_auth else given_token(token)
-    loaded = _config(places, messages_dir, agent_name)
+    # AGENT_NAME alone may be set for gptmail's own sake.
+    source = click.get_current_context().get_parameter_source("agent_name")
+    is_asked_for = messages_dir or source == click.core.ParameterSource.COMMANDLINE
+    if is_asked_for and not (messages_dir and agent_name):
+        raise click.UsageError("--messages-dir and --agent-name go together.")
+    loaded = _load(places.config, messages_dir, agent_name)
     settings, console = loaded.settings, Console()
     with progress_bar("Rebuilding the index") as progress:
         store = Store(places.folder, progress)
     with store, loopback.bind(settings.server.port if port is None else port) as listener:
         if not no_auth:
             token = token or places.folder.token()
-        options = app.Options(loaded, token, read_only or settings.server.read_only)
-        for finding in in_settings(settings):
-            if finding.fix:
-                say(f"Warning: {finding.check}: {finding.message} {finding.fix}", "yellow")
+
+        def load_again() -> config.Config:
+            again = _load(loaded.path, messages_dir, agent_name)
+            for warning in _warnings(again):
+                logger.warning("%s", warning)
+            return again
+
+        options = Options(loaded, load_again, token, read_only)
+        for warning in _warnings(loaded):
+            say(f"Warning: {warning}", "yellow")
 
         def ready(address: Address) -> None:
             collector.settle()
@@ -73,21 +88,23 @@ def command(
                 say(f"Next, in another terminal: `{NAME} connect chatgpt` (or codex, or claude).")
 
         with console.printing():
-            trio.run(app.serve, store, listener, options, ready, console.report)
+            is_service = log_file == places.folder.diagnostics
+            trio.run(app.serve, store, listener, options, is_service, ready, console.report)
 
 
-def _config(places: Places, messages_dir: Path | None, agent_name: str | None) -> config.Config:
+def _load(path: Path | None, messages_dir: Path | None, agent_name: str | None) -> config.Config:
     if messages_dir and agent_name:
-        return config.load_with_mailbox(places.config, agent_name, messages_dir)
-    # AGENT_NAME alone may be set for gptmail's own sake.
-    source = click.get_current_context().get_parameter_source("agent_name")
-    if messages_dir or source == click.core.ParameterSource.COMMANDLINE:
-        raise click.UsageError("--messages-dir and --agent-name go together.")
-    return config.load(places.config)
+        return config.load_with_mailbox(path, agent_name, messages_dir)
+    return config.load(path)
+
+
+def _warnings(loaded: config.Config) -> list[str]:
+    findings = in_settings(loaded.settings)
+    return [f"{found.check}: {found.message} {found.fix}" for found in findings if found.fix]
 
 
 def _overview(loaded: config.Config, address: Address) -> Iterator[str]:
-    """What is exposed, and where things are."""
+    """Yield lines that say what is exposed, and where things are."""
     settings = loaded.settings
     absent = "none, so the current folder is the one project" if settings.projects else "none"
     yield f"  Config   {loaded.path or absent}"

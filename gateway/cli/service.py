@@ -14,13 +14,14 @@ import click
 
 import eventlog
 from gateway import NAME, config
-from gateway.actors.runtime import agent_environment
+from gateway.actors.programs import agent_environment
 from gateway.cli.options import PORT_VARIABLE, Places, with_places
 from gateway.cli.terminal import say, show
 from gateway.errors import ConfigError, Fatal, listed
 from gateway.runner.environment import PROFILE_VARIABLES, TOKEN_VARIABLES, child_environment
 from gateway.runner.helper import helper
 from gateway.runner.programs import ProgramError, resolve
+from gateway.server.stopping import stop_gateway
 from gateway.setup import service, shells
 from gateway.setup.service import Argv, Manager, ManagerName, Service
 from gateway.store.folder import Address, StateFolder
@@ -34,7 +35,7 @@ PATIENCE_S = 30
 @click.option(
     "--dry-run", is_flag=True, help="Print the definition and the commands; change nothing."
 )
-@click.option("--now", is_flag=True, help="Don't wait for running tasks; they are interrupted.")
+@click.option("--now", is_flag=True, help="Interrupt the running tasks.")
 @click.option("--read-only", is_flag=True, help="Install it with --read-only.")
 @click.option(
     "--manager",
@@ -73,7 +74,10 @@ def command(
     if action == "restart" and not is_installed:
         raise Fatal(f"The service is not installed. Run `{NAME} service install`.")
     if is_installed:
-        _stop(manager, installed.folder, now)
+        keep_tasks = action == "restart" and not now and _can_keep_tasks(manager, installed.folder)
+        if not (now or keep_tasks):
+            _wait_for_tasks(installed.folder)
+        _stop(manager, installed.folder, keep_tasks=keep_tasks)
     if action == "uninstall":
         return _unregister(manager) if is_installed else say("The service is not installed.")
     if places.folder.running_gateway():
@@ -90,8 +94,8 @@ def _describe(action: str, manager: Manager, definition: str) -> None:
     say(f"{'Would write that to' if definition else 'Its definition is'} {manager.file}.")
     steps = {
         "install": [*manager.register, *manager.start],
-        "uninstall": [*manager.stop, *manager.unregister],
-        "restart": [*manager.stop, *manager.start],
+        "uninstall": [*manager.hold, *manager.stop, *manager.unregister],
+        "restart": [*manager.hold, *manager.stop, *manager.start],
         "status": [manager.status],
     }
     for step in steps[action]:
@@ -99,7 +103,7 @@ def _describe(action: str, manager: Manager, definition: str) -> None:
 
 
 def _record() -> Path:
-    """There is one service for each user, and this says which config and state folder it has."""
+    """Return the file that names the config and the state folder of this user's one service."""
     return config.user_config_path().with_name("service.json")
 
 
@@ -172,20 +176,39 @@ def _service(places: Places, name: ManagerName, read_only: bool) -> Service:
     return Service((*argv, *["--read-only"] * read_only), path, carried)
 
 
-def _stop(manager: Manager, folder: StateFolder, now: bool) -> None:
-    if not now and _is_working(folder):
+def _can_keep_tasks(manager: Manager, folder: StateFolder) -> bool:
+    """Say whether running tasks would outlive a restart. Under an older unit they don't."""
+    address = folder.running_gateway()
+    if manager.file.exists() and service.ENDS_RUNNERS in manager.file.read_bytes():
+        say(f"Warning: a restart ends the tasks until you run `{NAME} service install`.", "yellow")
+        return False
+    return address is None or address.has_runners
+
+
+def _wait_for_tasks(folder: StateFolder) -> None:
+    if _is_working(folder):
         say("Waiting for the running tasks to finish. --now would interrupt them.")
         while _is_working(folder):
             time.sleep(0.5)
+
+
+def _stop(manager: Manager, folder: StateFolder, *, keep_tasks: bool) -> None:
+    """Stop the gateway ourselves, since a manager would interrupt its tasks or kill it outright."""
+    for step in manager.hold:
+        _run(step, check=False)
+    address = folder.running_gateway()
+    if address and address.is_service:
+        stop_gateway(folder, address, keep_tasks=keep_tasks)
     for step in manager.stop:
         _run(step, check=False)  # it may not be running
-    _wait_until(lambda: folder.running_gateway() is None)
+    if address is None or address.is_service or not address.has_runners:
+        _wait_until(lambda: folder.running_gateway() is None)
 
 
 def _is_working(folder: StateFolder) -> bool:
     if folder.running_gateway():
         with suppress(*UNUSABLE), closing(Index.look_at(folder.index)) as index:
-            return bool(index.unfinished())
+            return bool(index.tasks.unfinished())
     return False
 
 

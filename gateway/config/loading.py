@@ -13,7 +13,7 @@ from gateway import NAME
 from gateway.config.document import Document
 from gateway.errors import ConfigError, listed
 from gateway.settings import DEFAULT_AGENTS, Agent, Mailbox, Project, Settings
-from gateway.text import decode, encodable
+from gateway.text import encodable, local_encoding_of
 
 # A mailbox's name becomes part of its tools' names, and `git_status` is taken.
 _MAILBOX_NAME = re.compile(r"(?!git$)[A-Za-z0-9_-]{1,48}")
@@ -31,7 +31,7 @@ def user_config_path() -> Path:
 
 
 def find(explicit: Path | None) -> Path | None:
-    """Never looks in the current folder: a cloned repository must not be able to define agents."""
+    """Return the config file. It is never the current folder's: a clone must not define agents."""
     if explicit is not None:
         return Path(os.path.abspath(explicit.expanduser()))
     if user_config_path().is_file():
@@ -42,7 +42,7 @@ def find(explicit: Path | None) -> Path | None:
 
 
 def load(explicit: Path | None) -> Config:
-    """The config file, or else the current folder as the one project."""
+    """Load the config file, or else offer the current folder as the one project."""
     path = find(explicit)
     if path is None:
         return Config(_current_folder())
@@ -50,11 +50,12 @@ def load(explicit: Path | None) -> Config:
         data = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{path}: can't read the config: {error.strerror}.") from None
-    return Config(parse(decode(data), path), path, sha256(data).hexdigest())
+    text = data.decode(local_encoding_of(data), "replace")
+    return Config(parse(text, path), path, sha256(data).hexdigest())
 
 
 def load_with_mailbox(explicit: Path | None, name: str, messages_dir: Path) -> Config:
-    """A mailbox given by flags. With no explicit config beside it, it is all that is served."""
+    """Add a mailbox that was given by flags. With no explicit config, it is all that is served."""
     if not _MAILBOX_NAME.fullmatch(name):
         raise ConfigError(f"The agent's name {name!r} won't do: {_MAILBOX_ADVICE}.")
     loaded = load(explicit) if explicit else Config(Settings())
@@ -93,7 +94,7 @@ def parse(text: str, path: Path) -> Settings:
 
 
 def is_too_wide(folder: Path) -> bool:
-    """Whether a folder is a drive's root, the home folder, or holds the home folder."""
+    """Say whether a folder is a drive's root, the home folder, or holds the home folder."""
     return folder == folder.parent or Path.home().resolve().is_relative_to(folder)
 
 

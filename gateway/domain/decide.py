@@ -1,111 +1,256 @@
-"""State and command in; an event, nothing to do (None), or a refusal out."""
+"""The one source of task and thread events: a state and a command in, events or a refusal out.
 
+The rules:
+
+- A thread runs its tasks and checks one at a time, in the order they were queued.
+- A task starts at most once and ends exactly once. Once it is asked to stop, it runs nothing new.
+- No task starts while its thread is applying or closing, and an apply needs an idle thread.
+- A close cancels nothing until the copy is known to hold no unapplied change, and looks once more
+  after the tasks have ended.
+- Every wish is an event, so a crash can't forget it.
+
+The tables give each phase's events, and the phase that each leads to. `decide` returns no event
+that they lack.
+"""
+
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from gateway.domain import events as ev
-from gateway.domain.commands import ApplyThread, CancelTask, CloseThread, QueueTask
-from gateway.domain.states import Task, Thread
-from gateway.domain.values import TaskError, TaskFailure
-from gateway.errors import Refusal
-from gateway.settings import Agent, Settings
+from msgspec.structs import asdict
 
-CHECK_JOIN_WINDOW = timedelta(seconds=5)
+from gateway.domain import commands as cmd
+from gateway.domain import events as ev
+from gateway.domain.evolve import stops_followers
+from gateway.domain.states import State, Task, TaskPhase, Thread, ThreadPhase
+from gateway.domain.values import Program, TaskError
+from gateway.errors import Refusal, listed
+
+_PROGRESS = (
+    *(ev.CopyMade, ev.CopyPrepared, ev.SnapshotTaken),
+    *(ev.ProcessSpawned, ev.SessionBound, ev.StepRecorded),
+)
+
+TASK_TRANSITIONS: dict[TaskPhase, dict[type[ev.Event], TaskPhase]] = {
+    "new": {ev.TaskQueued: "queued"},
+    "queued": {ev.TaskStarted: "running", ev.TaskFinished: "finished"},
+    "running": {
+        **dict.fromkeys((ev.ProgramAdded, ev.RunnerStarted, *_PROGRESS), "running"),
+        ev.CancelRequested: "stopping",
+        ev.InterruptRequested: "stopping",
+        ev.TaskFinished: "finished",
+    },
+    "stopping": {**dict.fromkeys(_PROGRESS, "stopping"), ev.TaskFinished: "finished"},
+    "finished": {},
+}
+
+# Of a task's events, only `TaskQueued` and `TaskStarted` depend on the phase of its thread.
+THREAD_TRANSITIONS: dict[ThreadPhase, dict[type[ev.Event], ThreadPhase]] = {
+    "new": {ev.TaskQueued: "open"},
+    "open": {
+        ev.TaskQueued: "open",
+        ev.TaskStarted: "open",
+        ev.ApplyRequested: "applying",
+        ev.CloseRequested: "closing",
+    },
+    "applying": {
+        ev.TaskQueued: "applying",
+        ev.ApplyStarted: "applying",
+        ev.ApplyRefused: "open",
+        ev.ApplyFinished: "open",
+    },
+    "closing": {ev.CloseRefused: "open", ev.ThreadClosed: "closed"},
+    "closed": {},
+}
+
 LONGEST_WAIT = timedelta(days=1)
 
-
-def repeat_of(
-    request: ev.TaskQueued, keyed: Task | None, alike: list[Task], now: datetime
-) -> Task | None:
-    """The task that a request repeats.
-
-    `keyed` is the task that has its key, and `alike` the unfinished ones with its fingerprint.
-    """
-    if request.repeat_key:
-        if keyed and keyed.request.fingerprint != request.fingerprint:
-            raise Refusal(
-                "conflict",
-                f"This idempotency_key was used for task {keyed.task_id} with other arguments. "
-                "Use a new key for a new task.",
-            )
-        return keyed
-    for task in alike:
-        # Files change, so a check that began a while ago no longer answers the question.
-        began = datetime.fromisoformat(task.started_at) if task.started_at else now
-        if request.kind == "agent" or now - began <= CHECK_JOIN_WINDOW:
-            return task
-    return None
+_SKIPPED = TaskError(
+    "predecessor_failed",
+    "It was queued behind a task of this thread that failed, timed out or was interrupted. "
+    "Look at that task, then send this prompt again with resume_thread.",
+)
 
 
-def check_room(queued: int, limit: int) -> None:
-    if queued >= limit:
-        raise Refusal(
-            "limit",
-            f"The queue is full ({limit} tasks are waiting). "
-            "Wait for one with await_task, or cancel some, then try again.",
-        )
+class NotYet(Exception):
+    """The command can be decided once the apply or the close that is under way has ended."""
 
 
-def queue_task(thread: Thread | None, command: QueueTask, *, closing: bool) -> ev.TaskQueued:
-    if thread and (closing or thread.status == "closed"):
-        message = f"Thread {thread.thread_id} is closed. Start a new one with create_task."
-        raise Refusal("conflict", message)
-    return command.request
+def decide(state: State, command: cmd.Command) -> list[ev.Event]:
+    """Return the events that a command leads to, which may be none. Raises Refusal or NotYet."""
+    events = list(_events_for(state, command))
+    _require_transitions(state, events)
+    return events
 
 
-def cancel_waiting(thread: Thread, command: CancelTask) -> ev.TaskFinished | None:
-    if command.task_id not in thread.unfinished:
-        return None
-    return ev.TaskFinished(command.task_id, "cancelled", call_id=command.call_id)
+def _require_transitions(state: State, events: Sequence[ev.Event]) -> None:
+    thread_phase = state.thread_phase
+    task_phases = {task_id: task.phase for task_id, task in state.tasks.items()}
+    for event in events:
+        if isinstance(event, ev.TaskEvent):
+            phase = task_phases.get(event.task_id, "new")
+            if type(event) not in TASK_TRANSITIONS[phase]:
+                raise Refusal("conflict", f"Task {event.task_id} is {phase}.")
+            task_phases[event.task_id] = TASK_TRANSITIONS[phase][type(event)]
+        if state.thread and isinstance(event, ev.ThreadEvent | ev.TaskQueued | ev.TaskStarted):
+            if type(event) not in THREAD_TRANSITIONS[thread_phase]:
+                message = f"Thread {state.thread.thread_id} is {thread_phase}."
+                raise Refusal("conflict", f"{message} Start a new one with create_task.")
+            thread_phase = THREAD_TRANSITIONS[thread_phase][type(event)]
 
 
-def close_thread(thread: Thread, command: CloseThread) -> ev.ThreadClosed | None:
-    if thread.status == "closed":
-        return None
-    return ev.ThreadClosed(
-        thread.thread_id, thread.project_id, command.discard, call_id=command.call_id
+def _events_for(state: State, command: cmd.Command) -> Iterator[ev.Event]:
+    match command:
+        case cmd.QueueTask():
+            yield ev.TaskQueued(**asdict(command))
+        case cmd.Recover():
+            yield from _recover(state, command.now)
+        case cmd.Interrupt():
+            running = (task for task in state.unfinished if task.phase == "running")
+            yield from (ev.InterruptRequested(task.task_id) for task in running)
+        case cmd.CancelTask():
+            if command.task_id in state.tasks:
+                yield from _cancel(state.tasks[command.task_id], command.call_id)
+        case cmd.TaskCommand():
+            if command.task_id not in state.tasks:
+                raise Refusal("conflict", f"Task {command.task_id} is finished.")
+            yield from _of_task(state, state.tasks[command.task_id], command)
+        case _ if state.thread:
+            yield from _of_thread(state, state.thread, command)
+        case _:
+            raise Refusal("not_found", "There is no such thread. See list_threads.")
+
+
+# Tasks
+
+
+def _of_task(state: State, task: Task, command: cmd.TaskCommand) -> Iterator[ev.Event]:
+    """Decide what a task reports. A report that the log already has gives no event."""
+    task_id = task.task_id
+    match command:
+        case cmd.StartTask(program=program):
+            if task not in state.unfinished[:1]:
+                raise Refusal("conflict", f"It is not the turn of task {task_id}.")
+            session = command.provider_session_id
+            yield ev.TaskStarted(task_id, program.argv, program.env, session, detached=True)
+        case cmd.RecordCopy():
+            yield ev.CopyMade(task_id, command.tree)
+        case cmd.RecordBaseline():
+            before_setup = None if task.copied_tree == command.tree else task.copied_tree
+            yield ev.CopyPrepared(task_id, command.tree, before_setup)
+        case cmd.RecordSnapshot():
+            yield ev.SnapshotTaken(task_id, command.tree)
+        case cmd.StartRun():
+            yield from _start_run(task, command)
+        case cmd.RecordProcess() if task.process is None:
+            yield ev.ProcessSpawned(task_id, command.pid, command.created)
+        case cmd.BindSession(provider_session_id=session):
+            if state.thread and state.thread.provider_session_id != session:
+                yield ev.SessionBound(task_id, session)
+        case cmd.RecordSteps():
+            for step in command.steps:
+                if step.place > task.last_place:
+                    yield ev.StepRecorded(task_id, step.kind, step.text, step.paths, step.place)
+        case cmd.FinishTask():
+            yield from _finish(state, task, command)
+
+
+def _start_run(task: Task, run: cmd.StartRun) -> Iterator[ev.Event]:
+    announced = task.started and Program(task.started.argv, task.started.env)
+    if run.purpose in ("setup", "new_session") or run.program != announced:
+        yield ev.ProgramAdded(task.task_id, run.purpose, run.program.argv, run.program.env)
+    yield ev.RunnerStarted(
+        task.task_id, run.run_id, run.purpose, run.pid, run.created, run.resumed, run.new_session_id
     )
 
 
-def needs_applying(thread: Thread, command: ApplyThread) -> bool:
-    """False for a repeat of the last apply."""
+def _cancel(task: Task, call_id: str | None) -> Iterator[ev.Event]:
+    if task.phase == "queued":
+        yield ev.TaskFinished(task.task_id, "cancelled", call_id=call_id)
+    elif task.phase == "running":
+        yield ev.CancelRequested(task.task_id, call_id=call_id)
+
+
+def _finish(state: State, task: Task, command: cmd.FinishTask) -> Iterator[ev.Event]:
+    fields = asdict(command)
+    if command.status == "interrupted" and isinstance(task.stop_request, ev.CancelRequested):
+        fields |= {"status": "cancelled", "cause": None, "call_id": task.stop_request.call_id}
+    yield (finished := ev.TaskFinished(**fields))
+    # A follow-up was written for a turn that was going to succeed, so it doesn't run after another.
+    if stops_followers(task.request, finished):
+        for other in state.unfinished:
+            if other is not task and other.phase == "queued" and other.request.kind == "agent":
+                yield ev.TaskFinished(other.task_id, "failed", _SKIPPED)
+
+
+def _recover(state: State, now: datetime) -> Iterator[ev.Event]:
+    def has_expired(at: str) -> bool:
+        return now - datetime.fromisoformat(at) >= LONGEST_WAIT
+
+    thread = state.thread
+    if thread and thread.apply_request and not thread.applying and has_expired(thread.updated_at):
+        message = "The gateway was down for over a day before this apply began. Ask for it again."
+        yield from _of_thread(state, thread, cmd.RefuseApply("conflict", message))
+    for task in (task for task in state.unfinished if task.phase == "queued"):
+        if has_expired(task.queued.at):
+            cause = "It had waited for over a day when the gateway started again."
+            yield ev.TaskFinished(task.task_id, "interrupted", cause=cause)
+        elif thread and task.request.kind == "agent" and task.queued.seq < thread.failed_seq:
+            yield ev.TaskFinished(task.task_id, "failed", _SKIPPED)  # a crash came between the two
+
+
+# Threads
+
+
+def _of_thread(state: State, thread: Thread, command: cmd.Command) -> Iterator[ev.Event]:
+    ids = (thread.thread_id, thread.project_id)
+    request, started = thread.apply_request, thread.applying
+    match command:
+        case cmd.ApplyThread() | cmd.CloseThread() if thread.phase in ("applying", "closing"):
+            raise NotYet
+        case cmd.ApplyThread():
+            if _needs_applying(thread, command):
+                yield ev.ApplyRequested(*ids, command.revision, call_id=command.call_id)
+        case cmd.StartApply() if request and not started:
+            yield ev.ApplyStarted(
+                *ids, request.revision, **asdict(command), call_id=request.call_id
+            )
+        case cmd.RefuseApply() if request and not started:
+            yield ev.ApplyRefused(*ids, command.code, command.message, call_id=request.call_id)
+        case cmd.FinishApply() if started:
+            yield ev.ApplyFinished(*ids, command.problem, call_id=started.call_id)
+        case cmd.CloseThread():
+            if thread.phase != "closed":
+                yield ev.CloseRequested(*ids, command.discard, call_id=command.call_id)
+        case cmd.ContinueClose() if thread.close_request:
+            yield from _continue_close(state, thread, thread.close_request, command)
+        case _:
+            raise Refusal("conflict", f"Thread {thread.thread_id} is {thread.phase}.")
+
+
+def _needs_applying(thread: Thread, command: cmd.ApplyThread) -> bool:
+    """Return False for a repeat of the last apply, and refuse one that can't be done."""
     if thread.isolation != "copy":
         message = "This thread has no copy: its agent works in the project itself."
         raise Refusal("invalid_argument", message)
+    if thread.applied and thread.applied.revision == command.revision:
+        return False
     if thread.unfinished:
         message = f"The thread is busy. Await {thread.unfinished[-1]}, then review its diff."
         raise Refusal("conflict", message)
-    return not (thread.applied and thread.applied.revision == command.revision)
+    return True
 
 
-def skip_after_failure(task: Task, thread: Thread) -> ev.TaskFinished | None:
-    """A follow-up was written for a turn that was going to succeed; don't run it after another."""
-    if task.queued.seq > thread.failed_seq:
-        return None
-    message = (
-        "It was queued behind a task of this thread that failed, timed out or was interrupted. "
-        "Look at that task, then send this prompt again with resume_thread."
-    )
-    return ev.TaskFinished(task.task_id, "failed", TaskError("predecessor_failed", message))
-
-
-def agent_for(thread: Thread, settings: Settings) -> Agent:
-    """The thread's agent, provided that the config still means what it did at the start."""
-    try:
-        project = settings.project(thread.project_id)
-        agent = settings.agent(thread.project_id, thread.agent)
-    except Refusal as refusal:
-        raise TaskFailure("config_changed", f"The config has changed. {refusal.message}") from None
-    for what, then, now in (
-        ("project's path", thread.project_path, str(project.path)),
-        ("agent's adapter", thread.adapter, agent.adapter),
-        ("agent's isolation", thread.isolation, agent.isolation),
-    ):
-        if then != now:
-            message = f"The {what} has changed since this thread began. Use create_task."
-            raise TaskFailure("config_changed", message)
-    return agent
-
-
-def survives_restart(task: Task, now: datetime) -> bool:
-    """A task that started is never run again, and neither is one that its sender has forgotten."""
-    return task.status == "queued" and now - datetime.fromisoformat(task.queued.at) < LONGEST_WAIT
+def _continue_close(
+    state: State, thread: Thread, request: ev.CloseRequested, command: cmd.ContinueClose
+) -> Iterator[ev.Event]:
+    ids = (thread.thread_id, thread.project_id)
+    if message := command.objection:
+        if thread.cancelled:
+            done = f"This call cancelled {listed(thread.cancelled)}, but the thread stays open."
+            message = f"{done} {message}"
+        yield ev.CloseRefused(*ids, message, call_id=request.call_id)
+    elif state.unfinished:
+        for task in reversed(state.unfinished):
+            yield from _cancel(task, request.call_id)
+    elif command.was_idle:
+        yield ev.ThreadClosed(*ids, request.discard, call_id=request.call_id)

@@ -14,12 +14,15 @@ from gateway.domain.values import (
     Changes,
     FinalStatus,
     Output,
+    Purpose,
+    Session,
     StepKind,
     TaskError,
     TaskKind,
     Text,
     Usage,
 )
+from gateway.errors import RefusalCode
 
 FORMAT = 1
 
@@ -77,6 +80,23 @@ class GatewayStopped(Event, frozen=True):
     pass
 
 
+class ConfigLoaded(Event, frozen=True):
+    """From here on, calls and new tasks are under this config."""
+
+    path: str | None
+    sha256: str | None
+    read_only: bool
+    projects: tuple[str, ...]
+    agents: tuple[str, ...]
+    mailboxes: tuple[str, ...]
+
+
+class ConfigRejected(Event, frozen=True):
+    """The config file was saved with a mistake, so the one before it stays in force."""
+
+    problem: str
+
+
 class ToolCalled(Event, frozen=True):
     tool: str
     arguments: Any  # masked; a long value is replaced by {"blob", "size"}
@@ -94,7 +114,7 @@ class ToolCalled(Event, frozen=True):
 
 
 class RequestsRefused(Event, frozen=True):
-    """How many HTTP requests were turned away since the last such event, by reason."""
+    """This many HTTP requests were turned away since the last such event, by reason."""
 
     counts: dict[str, int]
 
@@ -107,7 +127,7 @@ class TaskEvent(Event, frozen=True):
 
 
 class TaskQueued(TaskEvent, frozen=True):
-    """The first task of a thread opens that thread."""
+    """A task was accepted. The first task of a thread opens that thread."""
 
     kind: TaskKind
     project_id: str
@@ -126,11 +146,12 @@ class TaskQueued(TaskEvent, frozen=True):
 
 
 class TaskStarted(TaskEvent, frozen=True):
-    """On disk before anything runs, so a task with this event is never started again."""
+    """The task left the queue. This is on disk before anything runs."""
 
     argv: tuple[str, ...]
     env: tuple[str, ...]  # names only
     provider_session_id: str | None = None
+    detached: bool = False  # each of its programs has a `runner_started`; false in older logs
 
 
 class ProgramAdded(TaskEvent, frozen=True):
@@ -139,6 +160,12 @@ class ProgramAdded(TaskEvent, frozen=True):
     purpose: str
     argv: tuple[str, ...]
     env: tuple[str, ...]
+
+
+class CopyMade(TaskEvent, frozen=True):
+    """The project's files are in the thread's copy, as this git tree. `setup` has not run yet."""
+
+    tree: str
 
 
 class CopyPrepared(TaskEvent, frozen=True):
@@ -154,7 +181,22 @@ class SnapshotTaken(TaskEvent, frozen=True):
     tree: str
 
 
+class RunnerStarted(TaskEvent, frozen=True):
+    """A runner is ready. It is told what to run only once this is on disk, so that a program is
+    never started a second time."""
+
+    run_id: str
+    purpose: Purpose
+    pid: int
+    created: float
+    # What an agent's adapter was made from, so that a later gateway can make it again:
+    resumed: Session | None = None
+    new_session_id: str = ""
+
+
 class ProcessSpawned(TaskEvent, frozen=True):
+    """The runner has started the program itself."""
+
     pid: int
     created: float  # with the pid, tells this process from a later one
 
@@ -169,6 +211,15 @@ class StepRecorded(TaskEvent, frozen=True):
     kind: StepKind
     text: str
     paths: tuple[str, ...] = ()  # the files that the agent named
+    place: tuple[int, ...] = ()  # where in the output it was found; see `FoundStep`
+
+
+class CancelRequested(TaskEvent, frozen=True):
+    """A caller wants this running task stopped."""
+
+
+class InterruptRequested(TaskEvent, frozen=True):
+    """The gateway is being stopped together with its tasks."""
 
 
 class TaskFinished(TaskEvent, frozen=True):
@@ -182,6 +233,7 @@ class TaskFinished(TaskEvent, frozen=True):
     stdout: Output | None = None
     stderr: Output | None = None
     changes: Changes | None = None  # None where changes are not recorded
+    cause: str | None = None  # what interrupted it
 
 
 class ThreadEvent(Event, frozen=True):
@@ -189,12 +241,33 @@ class ThreadEvent(Event, frozen=True):
     project_id: str
 
 
+class CloseRequested(ThreadEvent, frozen=True):
+    discard: bool = False
+
+
+class CloseRefused(ThreadEvent, frozen=True):
+    """The thread stays open, because closing it would have lost changes."""
+
+    message: str
+
+
 class ThreadClosed(ThreadEvent, frozen=True):
     discarded: bool = False
 
 
+class ApplyRequested(ThreadEvent, frozen=True):
+    revision: str
+
+
+class ApplyRefused(ThreadEvent, frozen=True):
+    """The apply was given up before the project was touched."""
+
+    code: RefusalCode
+    message: str
+
+
 class ApplyStarted(ThreadEvent, frozen=True):
-    """On disk before the project is touched."""
+    """The changes are planned and staged. This is on disk before the project is touched."""
 
     revision: str
     tree: str
@@ -225,7 +298,7 @@ class MailSent(Event, frozen=True):
 
 
 class UnknownEvent(Event, frozen=True):
-    """Stands for a line whose type this version doesn't know. Never written."""
+    """This stands for a line whose type this version doesn't know. It is never written."""
 
     name: str
 
@@ -241,18 +314,28 @@ KnownEvent = (
     | BlobsPruned
     | GatewayStarted
     | GatewayStopped
+    | ConfigLoaded
+    | ConfigRejected
     | ToolCalled
     | RequestsRefused
     | TaskQueued
     | TaskStarted
     | ProgramAdded
+    | CopyMade
     | CopyPrepared
     | SnapshotTaken
+    | RunnerStarted
     | ProcessSpawned
     | SessionBound
     | StepRecorded
+    | CancelRequested
+    | InterruptRequested
     | TaskFinished
+    | CloseRequested
+    | CloseRefused
     | ThreadClosed
+    | ApplyRequested
+    | ApplyRefused
     | ApplyStarted
     | ApplyFinished
     | RepliesHandedOver
@@ -268,7 +351,7 @@ _decode_known = msgspec.json.Decoder(KnownEvent).decode
 
 
 def decode(data: msgspec.Raw) -> Event:
-    """Raises msgspec.ValidationError for a known type in the wrong shape."""
+    """Decode an event. A known type in the wrong shape raises msgspec.ValidationError."""
     try:
         event: Event = _decode_known(data)
     except msgspec.ValidationError:

@@ -1,10 +1,8 @@
-"""State and event in, state out.
+"""A state and an event in, the next state out.
 
-    queued ──► running ──► succeeded | failed | cancelled | timed_out | interrupted
-       └─────────────────►
-
-An event that fits no transition, such as one about a finished or unknown task, changes nothing.
-The gateway writes none, but a log that `repair` has salvaged may hold them, and must still open.
+The live gateway, the index and `replay` all use this one function. An event about a finished or
+unknown task changes nothing. The gateway writes none, but a log that `repair` has salvaged may
+hold them, and must still open.
 """
 
 from collections.abc import Callable
@@ -25,29 +23,43 @@ def state_before(
 ) -> State:
     """Look up the task and the thread that an event is about."""
     if isinstance(event, ev.ThreadEvent):
-        return State(thread=find_thread(event.thread_id))
+        return State(find_thread(event.thread_id))
     if isinstance(event, ev.TaskEvent):
         task = find_task(event.task_id)
         request = task.request if task else event
         thread_id = request.thread_id if isinstance(request, ev.TaskQueued) else None
-        return State(task, find_thread(thread_id) if thread_id else None)
+        thread = find_thread(thread_id) if thread_id else None
+        return State(thread, {event.task_id: task} if task else {})
     return State()
 
 
 def evolve(state: State, event: ev.Event, stamp: Stamp) -> State:
-    task, thread = state.task, state.thread
+    """Return the state after an event."""
+    thread = state.thread
+    if not isinstance(event, ev.TaskEvent):
+        if thread and isinstance(event, ev.ThreadEvent):
+            return State(_evolve_thread(replace(thread, updated_at=stamp.at), event), state.tasks)
+        return state
+    task = state.tasks.get(event.task_id)
     if isinstance(event, ev.TaskQueued):
         if task:
             return state
-        task = Task(event, queued=stamp, latest=stamp)
-        thread = thread or _opened(event, stamp)
-    elif isinstance(event, ev.TaskEvent):
-        if task is None or task.outcome:
-            return state
+        task, thread = Task(event, queued=stamp, latest=stamp), thread or _opened(event, stamp)
+    elif task is None or task.outcome:
+        return state
+    else:
         task = _evolve_task(replace(task, latest=stamp), event, stamp.at)
     if thread:
-        thread = _evolve_thread(replace(thread, updated_at=stamp.at), event, stamp.seq)
-    return State(task, thread)
+        thread = _follow_task(replace(thread, updated_at=stamp.at), task, event, stamp.seq)
+    return State(thread, {**state.tasks, task.task_id: task})
+
+
+def stops_followers(request: ev.TaskQueued, ending: ev.TaskFinished) -> bool:
+    """Say whether the tasks that are queued behind this one must not run."""
+    # A follower's own failure must not spread to a task that was sent after the real one.
+    is_follower = ending.error is not None and ending.error.code == "predecessor_failed"
+    has_failed = ending.status in ("failed", "timed_out", "interrupted")
+    return request.kind == "agent" and has_failed and not is_follower
 
 
 def _opened(event: ev.TaskQueued, stamp: Stamp) -> Thread | None:
@@ -70,55 +82,76 @@ def _opened(event: ev.TaskQueued, stamp: Stamp) -> Thread | None:
 def _evolve_task(task: Task, event: ev.TaskEvent, at: str) -> Task:
     match event:
         case ev.TaskStarted():
-            return replace(task, started_at=at)
+            return replace(task, started=event, started_at=at)
+        case ev.CopyMade():
+            return replace(task, copied_tree=event.tree)
         case ev.SnapshotTaken():
             return replace(task, tree_before=event.tree)
+        case ev.RunnerStarted():
+            return replace(task, runs=(*task.runs, event), process=None)
         case ev.ProcessSpawned():
             return replace(task, process=event)
         case ev.StepRecorded():
-            return replace(task, last_step=Step(at, event.kind, event.text))
+            return replace(task, last_step=Step(at, event.kind, event.text), last_place=event.place)
+        case ev.CancelRequested() | ev.InterruptRequested():
+            return replace(task, stop_request=event)
         case ev.TaskFinished():
-            return replace(task, outcome=event, finished_at=at)
+            # What only a running task needs is dropped, since most tasks are read when finished.
+            return replace(task, outcome=event, finished_at=at, runs=(), process=None)
     return task
 
 
-def _evolve_thread(thread: Thread, event: ev.Event, seq: int) -> Thread:
+def _follow_task(thread: Thread, task: Task, event: ev.TaskEvent, seq: int) -> Thread:
+    """Return the thread after an event of one of its tasks."""
+    is_turn = task.request.kind == "agent"
     match event:
         case ev.TaskQueued():
-            unfinished = (*thread.unfinished, event.task_id)
-            return replace(
-                thread, task_count=thread.task_count + 1, unfinished=unfinished, applied=None
-            )
-        case ev.TaskStarted() | ev.SessionBound():
-            if event.provider_session_id != thread.provider_session_id:
-                session = event.provider_session_id
-                return replace(thread, provider_session_id=session, session_total=None)
-        case ev.TaskFinished():
-            return replace(
-                thread,
-                unfinished=tuple(other for other in thread.unfinished if other != event.task_id),
-                failed_seq=seq if _stops_followers(event) else thread.failed_seq,
-                usage=thread.usage + event.usage,
-                session_total=event.session_total or thread.session_total,
-            )
+            thread = replace(thread, unfinished=(*thread.unfinished, event.task_id))
+            if is_turn:
+                return replace(thread, task_count=thread.task_count + 1, applied=None)
+        case ev.TaskStarted() if is_turn:
+            return _with_session(replace(thread, applied=None), event.provider_session_id)
+        case ev.SessionBound():
+            return _with_session(thread, event.provider_session_id)
         case ev.CopyPrepared():
             around = (event.tree_before_setup, event.tree) if event.tree_before_setup else ()
             return replace(thread, around_setup=around, baseline=event.tree)
-        case ev.ApplyStarted():
-            return replace(thread, applying=event)
-        case ev.ApplyFinished() if thread.applying and event.problem is None:
+        case ev.TaskFinished():
+            if thread.close_request and event.status == "cancelled":
+                thread = replace(thread, cancelled=(*thread.cancelled, event.task_id))
             return replace(
-                thread, baseline=thread.applying.tree, applied=thread.applying, applying=None
+                thread,
+                unfinished=tuple(other for other in thread.unfinished if other != event.task_id),
+                failed_seq=seq if stops_followers(task.request, event) else thread.failed_seq,
+                usage=thread.usage + event.usage,
+                session_total=event.session_total or thread.session_total,
             )
-        case ev.ApplyFinished():
-            return replace(thread, applying=None)
-        case ev.ThreadClosed():
-            return replace(thread, status="closed")
     return thread
 
 
-def _stops_followers(event: ev.TaskFinished) -> bool:
-    # A follower's own failure must not spread to a task that was sent after the real one.
-    if event.error and event.error.code == "predecessor_failed":
-        return False
-    return event.status in ("failed", "timed_out", "interrupted")
+def _with_session(thread: Thread, session_id: str | None) -> Thread:
+    if session_id == thread.provider_session_id:
+        return thread
+    return replace(thread, provider_session_id=session_id, session_total=None)
+
+
+def _evolve_thread(thread: Thread, event: ev.ThreadEvent) -> Thread:
+    match event:
+        case ev.ApplyRequested():
+            return replace(thread, apply_request=event)
+        case ev.ApplyStarted():
+            return replace(thread, applying=event)
+        case ev.ApplyFinished(problem=None) if thread.applying:
+            done = thread.applying
+            return replace(
+                thread, baseline=done.tree, applied=done, apply_request=None, applying=None
+            )
+        case ev.ApplyFinished() | ev.ApplyRefused():
+            return replace(thread, apply_request=None, applying=None)
+        case ev.CloseRequested():
+            return replace(thread, close_request=event)
+        case ev.CloseRefused():
+            return replace(thread, close_request=None, cancelled=())
+        case ev.ThreadClosed():
+            return replace(thread, status="closed", close_request=None, cancelled=())
+    return thread

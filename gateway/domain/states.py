@@ -1,28 +1,39 @@
-"""What is known about a task and a thread: nothing but the fold of their events."""
+"""What is known about a task and a thread, which is nothing but the fold of their events."""
+
+from typing import Literal
 
 from msgspec import Struct
 
-from gateway.domain.events import ApplyStarted, ProcessSpawned, TaskFinished, TaskQueued
-from gateway.domain.values import Step, TaskStatus, ThreadStatus, Usage
+from gateway.domain import events as ev
+from gateway.domain.values import Purpose, Step, TaskStatus, ThreadStatus, Usage
+
+# A phase is finer than the status that callers see. `decide.py` has the transitions.
+TaskPhase = Literal["new", "queued", "running", "stopping", "finished"]
+ThreadPhase = Literal["new", "open", "applying", "closing", "closed"]
 
 
 class Stamp(Struct, frozen=True):
-    """Where and when an event joined the log."""
+    """This says where and when an event joined the log."""
 
     seq: int
     at: str
     hash: str
 
 
-class Task(Struct, frozen=True):
-    request: TaskQueued
+class Task(Struct, frozen=True, omit_defaults=True):
+    request: ev.TaskQueued
     queued: Stamp
     latest: Stamp
+    started: ev.TaskStarted | None = None
     started_at: str | None = None
-    process: ProcessSpawned | None = None
+    copied_tree: str | None = None  # if this task made its thread's copy
     tree_before: str | None = None
+    runs: tuple[ev.RunnerStarted, ...] = ()
+    process: ev.ProcessSpawned | None = None  # of the latest run
     last_step: Step | None = None
-    outcome: TaskFinished | None = None
+    last_place: tuple[int, ...] = ()  # of the last step
+    stop_request: ev.CancelRequested | ev.InterruptRequested | None = None
+    outcome: ev.TaskFinished | None = None
     finished_at: str | None = None
 
     @property
@@ -33,7 +44,19 @@ class Task(Struct, frozen=True):
     def status(self) -> TaskStatus:
         if self.outcome:
             return self.outcome.status
-        return "running" if self.started_at else "queued"
+        return "running" if self.started else "queued"
+
+    @property
+    def phase(self) -> TaskPhase:
+        if self.outcome:
+            return "finished"
+        if self.stop_request:
+            return "stopping"
+        return "running" if self.started else "queued"
+
+    def run_for(self, purpose: Purpose) -> ev.RunnerStarted | None:
+        """Return the latest run that had this purpose."""
+        return next((run for run in reversed(self.runs) if run.purpose == purpose), None)
 
 
 class Thread(Struct, frozen=True):
@@ -48,21 +71,47 @@ class Thread(Struct, frozen=True):
     opened: Stamp
     updated_at: str
     status: ThreadStatus = "open"
-    task_count: int = 0
-    unfinished: tuple[str, ...] = ()  # task ids, in the order they run
+    task_count: int = 0  # of the agent's tasks, without checks
+    unfinished: tuple[str, ...] = ()  # the ids of tasks and checks, in the order they run
     failed_seq: int = 0  # tasks queued before this event were behind one that failed
     usage: Usage = Usage()
     provider_session_id: str | None = None
     session_total: Usage | None = None  # None until the provider has reported on this session
+    close_request: ev.CloseRequested | None = None
+    cancelled: tuple[str, ...] = ()  # the tasks that were cancelled since that request
     # With a copy:
     around_setup: tuple[str, ...] = ()  # the trees before and after it, if they differ
     baseline: str | None = None  # the tree that its unapplied changes are counted from
-    applying: ApplyStarted | None = None
-    applied: ApplyStarted | None = None  # the last apply, until another task is queued
+    apply_request: ev.ApplyRequested | None = None
+    applying: ev.ApplyStarted | None = None
+    applied: ev.ApplyStarted | None = None  # the last apply, until the agent has another task
+
+    @property
+    def phase(self) -> ThreadPhase:
+        if self.status == "closed":
+            return "closed"
+        if self.apply_request or self.applying:
+            return "applying"
+        return "closing" if self.close_request else "open"
 
 
 class State(Struct, frozen=True):
-    """All that one event can change: a task and its thread."""
+    """A thread with some of its tasks, or a check in the project itself, which has no thread.
 
-    task: Task | None = None
+    `decide` and `effects` need all the unfinished tasks, in the order they were queued. `evolve`
+    needs only the task that the event is about.
+    """
+
     thread: Thread | None = None
+    tasks: dict[str, Task] = {}
+
+    @property
+    def unfinished(self) -> list[Task]:
+        return [task for task in self.tasks.values() if task.outcome is None]
+
+    @property
+    def thread_phase(self) -> ThreadPhase:
+        return self.thread.phase if self.thread else "new"
+
+    def task_phase(self, task_id: str) -> TaskPhase:
+        return self.tasks[task_id].phase if task_id in self.tasks else "new"

@@ -21,7 +21,7 @@ def tag(kind: str, value: str) -> str:
 
 
 def tags_of(event: ev.Event, request: ev.TaskQueued | None) -> set[str]:
-    """`request` is that of the task which the event belongs to, if it belongs to one."""
+    """Return an event's tags. `request` is that of the event's task, if it has one."""
     return {tag(kind, value) for kind, value in _subjects(event, request) if value}
 
 
@@ -51,7 +51,7 @@ def _subjects(event: ev.Event, request: ev.TaskQueued | None) -> Iterator[tuple[
 
 
 def _named_in(step: ev.StepRecorded, request: ev.TaskQueued | None) -> list[str]:
-    """The words of a step that may be paths: any in a command, else those with a dot or slash."""
+    """Return the words that may be paths: any in a command, else those with a dot or slash."""
     text = step.text.replace("\\", "/")
     if request:
         text = text.replace(request.cwd.replace("\\", "/") + "/", "")
@@ -60,7 +60,7 @@ def _named_in(step: ev.StepRecorded, request: ev.TaskQueued | None) -> list[str]
 
 
 def blobs_of(event: ev.Event) -> set[str]:
-    """The blobs that an event refers to."""
+    """Return the blobs that an event refers to."""
     values: list[object] = []
     match event:
         case ev.TaskQueued():
@@ -85,7 +85,7 @@ def blobs_of(event: ev.Event) -> set[str]:
 
 
 def unmasked_blobs_of(event: ev.Event) -> set[str]:
-    """Those of its blobs in which masking found a secret. Each has a masked twin."""
+    """Return the event's blobs in which masking found a secret. Each has a masked twin."""
     match event:
         case ev.TaskQueued(raw_prompt=str() as digest):
             return {digest}

@@ -10,6 +10,7 @@ TaskKind = Literal["agent", "check"]
 FinalStatus = Literal["succeeded", "failed", "cancelled", "timed_out", "interrupted"]
 TaskStatus = Literal["queued", "running", FinalStatus]
 ThreadStatus = Literal["open", "closed"]
+Purpose = Literal["setup", "agent", "new_session", "check"]  # of one run of a program
 StepKind = Literal["message", "command", "file_change", "tool", "warning"]
 ErrorCode = Literal[
     "rate_limited",
@@ -32,7 +33,7 @@ class TaskError(Struct, frozen=True):
 
 
 class TaskFailure(Exception):
-    """Ends one task as `failed`."""
+    """Raising this ends one task as `failed`."""
 
     def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(message)
@@ -47,7 +48,7 @@ class Text(Struct, frozen=True, omit_defaults=True):
 
 
 class Output(Struct, frozen=True):
-    """A stream as two blobs: its exact bytes, and masked. They are one blob if nothing was."""
+    """A stream is kept as two blobs, exact and masked. They are the same if it held no secret."""
 
     raw: str
     masked: str
@@ -55,7 +56,7 @@ class Output(Struct, frozen=True):
 
 
 class Changes(Struct, frozen=True, omit_defaults=True):
-    """What changed in a task's folder while it ran."""
+    """These files changed in a task's folder while it ran."""
 
     files: tuple[str, ...] = ()  # the first of them, without the blocked ones
     count: int = 0
@@ -71,8 +72,28 @@ class Step(Struct, frozen=True):
     text: str
 
 
+class FoundStep(Struct, frozen=True):
+    """A step that was found in a program's output, and is not yet recorded.
+
+    `place` is the number of the run, of the line, and of the step within that line. Reading the
+    same output again gives the same places, which is how no step is recorded twice.
+    """
+
+    kind: StepKind
+    text: str
+    paths: tuple[str, ...] = ()
+    place: tuple[int, ...] = ()
+
+
+class Program(Struct, frozen=True):
+    """A command as the log shows it: its masked argv, and the names of its variables."""
+
+    argv: tuple[str, ...]
+    env: tuple[str, ...]
+
+
 class Usage(Struct, frozen=True):
-    """None means unknown. `input_tokens` includes the cached ones."""
+    """Tokens and cost, with None for what is unknown. `input_tokens` includes the cached ones."""
 
     input_tokens: int | None = None
     cached_input_tokens: int | None = None
@@ -84,7 +105,7 @@ class Usage(Struct, frozen=True):
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
     def __add__(self, other: "Usage") -> "Usage":
-        """The sum of what is known."""
+        """Return the sum of what is known."""
         cost = _add(self.cost_usd, other.cost_usd)
         return Usage(
             _add(self.input_tokens, other.input_tokens),
@@ -94,7 +115,7 @@ class Usage(Struct, frozen=True):
         )
 
     def since(self, earlier: "Usage") -> "Usage":
-        """The difference of two running totals. A total that went down was started afresh."""
+        """Subtract an earlier running total. A total that went down was started afresh."""
         if self.tokens < earlier.tokens:
             return self
         cost = _less(self.cost_usd, earlier.cost_usd)
@@ -104,6 +125,13 @@ class Usage(Struct, frozen=True):
             _less(self.output_tokens, earlier.output_tokens),
             cost and round(cost, 9),
         )
+
+
+class Session(Struct, frozen=True):
+    """A provider's session to go on with, and its running total at the end of the last task."""
+
+    id: str
+    total: Usage | None = None
 
 
 def _add(first: N | None, second: N | None) -> N | None:

@@ -1,9 +1,7 @@
 """One conversation's inbox and outbox in an agent's messages folder. No link is ever followed."""
 
-import locale
 import os
 import stat
-import sys
 import time
 from pathlib import Path
 from typing import Literal
@@ -11,15 +9,13 @@ from typing import Literal
 import eventlog
 from gateway.errors import Refusal
 from gateway.mail.message import Message, parse
-from gateway.text import encoding_of
+from gateway.text import local_encoding_of
 from gateway.workspace.files.handles import OPEN_FLAGS, final_path
 
 MAX_BYTES = 1 << 20
 # gptmail's writes aren't atomic, so a file counts as finished only after resting for a while.
 QUIET_S = 0.25
 SETTLE_S = 5  # if it lacks the final line feed, which gptmail always writes and an editor may not
-_CODE_PAGE = locale.getencoding() if sys.platform == "win32" else "cp1252"
-_FEWEST_BYTES_TO_DETECT = 10  # that aren't ASCII
 
 
 class Box:
@@ -57,7 +53,7 @@ class Box:
                 data = file.read(MAX_BYTES + 1)
         except OSError:
             return None
-        text = _decode(data)
+        text = data.decode(local_encoding_of(data), "replace")
         is_finished = len(data) == status.st_size and (text.endswith("\n") or age >= SETTLE_S)
         return parse(text) if is_finished else None
 
@@ -76,17 +72,6 @@ class Box:
 
     def _staged(self, call_id: str) -> Path:
         return self.path / f".gateway-{call_id}.staged"
-
-
-def _decode(data: bytes) -> str:
-    """Decode a message, in the system's code page if it has too few accents to detect another.
-
-    gptmail writes in that code page, and no detector can tell a lone `£` from a Polish `Ł`.
-    """
-    encoding = encoding_of(data) or "utf-8"
-    if "utf" not in encoding.lower() and sum(b > 127 for b in data) < _FEWEST_BYTES_TO_DETECT:
-        encoding = _CODE_PAGE
-    return data.decode(encoding, "replace")
 
 
 def _same(found: str, expected: Path) -> bool:

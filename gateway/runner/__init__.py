@@ -1,1 +1,5 @@
-"""The one place where child processes start and end. Never through a shell."""
+"""The one place where child processes start and end. None goes through a shell.
+
+Each run of an agent or a check has a runner: a small process that outlives the gateway. `main.py`,
+`supervise.py`, `spool.py` and `trees.py` are that process, and `client.py` is the gateway's side.
+"""

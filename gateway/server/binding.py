@@ -8,20 +8,27 @@ from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 
 from gateway import NAME, __version__
+from gateway.actors.config import ConfigSnapshot, LiveConfig
 from gateway.server.bodies import HANDLED
 from gateway.store.journal import JournalFailed
-from gateway.tools.context import Tool
+from gateway.tools.definition import Tool
 from gateway.tools.dispatch import Caller, Dispatcher
+from gateway.tools.registry import instructions
 from gateway.tools.schemas import schema_of
 
 Context = ServerRequestContext[Any, Any]
 
 
-def mcp_server(dispatcher: Dispatcher, instructions: str) -> Server[Any]:
-    listing = {name: _describe(tool) for name, tool in dispatcher.tools.items()}
+def mcp_server(dispatcher: Dispatcher, config: LiveConfig) -> Server[Any]:
+    listing: list[types.Tool] = []
+
+    def describe(snapshot: ConfigSnapshot) -> None:
+        listing[:] = map(_describe, dispatcher.tools.values())
+        server.instructions = instructions(snapshot.settings)
 
     async def list_tools(ctx: Context, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(listing.values()))
+        await config.latest()
+        return types.ListToolsResult(tools=list(listing))
 
     async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
@@ -55,12 +62,13 @@ def mcp_server(dispatcher: Dispatcher, instructions: str) -> Server[Any]:
     server: Server[Any] = Server(
         NAME,
         version=__version__,
-        instructions=instructions,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         get_tool_input_schema=lambda _: None,  # only for arguments sent as headers; none are
     )
     server.middleware[:] = [record_malformed]  # in place of the SDK's tracing
+    describe(config.current)
+    config.listeners.append(describe)
     return server
 
 

@@ -11,8 +11,7 @@ import trio
 
 import eventlog
 from gateway import NAME, __version__, config
-from gateway.actors.check import project_command
-from gateway.actors.runtime import agent_problem
+from gateway.actors.programs import agent_problem, project_command
 from gateway.errors import ConfigError, Fatal
 from gateway.runner.programs import ProgramError
 from gateway.server import loopback
@@ -35,7 +34,7 @@ _RESTART = f"Restart it, or run `{NAME} service restart`."
 def examine(
     explicit: Path | None, folder: StateFolder, port: int | None, token: Callable[[], str | None]
 ) -> Iterator[Finding]:
-    """`token` gives the one that `serve` would take from the environment."""
+    """Yield every finding. `token` gives the one that `serve` would take from the environment."""
     address, loaded = folder.running_gateway(), None
     if address and address.config_sha256 is None and config.find(explicit) is None:
         yield Finding("config", "ok", "None. The running gateway serves what it was started with.")
@@ -75,7 +74,7 @@ def _programs(settings: Settings) -> Iterator[Finding]:
         for purpose, argv in (*checks_of(project, project.path).items(), ("setup", project.setup)):
             try:
                 if argv and project.path.is_dir():
-                    project_command(argv, str(project.path), ())
+                    project_command(argv, str(project.path), project.check_timeout_s)
             except ProgramError as error:
                 message, fix = f"Its {purpose} can't start: {error}", "Or correct the config."
                 yield Finding(f"project {name}", "warning", message, fix)
@@ -139,7 +138,7 @@ def _size(folder: Path) -> int:
 
 
 def _log(folder: StateFolder) -> Finding:
-    """Only what a start would read; `verify` reads it all."""
+    """Check the part of the log that a start would read. `verify` reads it all."""
     indexed = indexed_position(folder.index)
     try:
         tail = deque(recorded(folder, indexed), maxlen=1)
@@ -193,9 +192,7 @@ def _gateway(address: Address, loaded: config.Config | None) -> Iterator[Finding
             "gateway", "warning", f"It runs version {address.version}, not {__version__}.", _RESTART
         )
     if loaded and address.config_sha256 != loaded.sha256:
-        yield Finding(
-            "gateway", "warning", "It was started with another or an older config.", _RESTART
-        )
+        yield Finding("gateway", "warning", "It runs with another config file.", _RESTART)
     if not address.auth:
         yield Finding("gateway", "warning", "It needs no token.", "Start it without --no-auth.")
 

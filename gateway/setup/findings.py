@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.actors.runtime import agent_problem
+from gateway.actors.programs import agent_problem
 from gateway.agents import ADAPTERS
 from gateway.config.loading import is_too_wide
 from gateway.settings import Settings

@@ -1,15 +1,16 @@
 """Asking an agent's CLI for its version and login, the way a task would start it. No model runs."""
 
 import secrets
-from functools import partial
+import tempfile
 from pathlib import Path
 
 import trio
 
-from gateway.actors.runtime import agent_environment
+from gateway.actors.programs import agent_environment
 from gateway.agents import ADAPTERS
 from gateway.masking import secret_values
-from gateway.runner.child import Launch, running
+from gateway.runner import spool
+from gateway.runner.client import Launch, News, Runner
 from gateway.runner.programs import ProgramError, resolve
 from gateway.settings import Agent
 from gateway.setup.findings import Finding
@@ -47,15 +48,26 @@ async def probe(name: str, agent: Agent) -> Finding:
 
 
 async def _ask(argv: tuple[str, ...], env: dict[str, str]) -> tuple[int, str]:
-    """The exit code, and the first line of stdout or else of stderr."""
-    heard = bytearray(), bytearray()
+    """Return a command's exit code, and the first line of its stdout or else of its stderr."""
+    heard, news = {spool.STDOUT: b"", spool.STDERR: b""}, News([])
 
-    async def keep(stream: int, chunk: bytes) -> None:
-        heard[stream].extend(chunk[: 4096 - len(heard[stream])])
+    async def unrecorded(pid: int, created: float) -> None:
+        """Do nothing, since `doctor` writes no events."""
 
-    launch, mark = Launch(argv, str(Path.home()), env), f"doctor_{secrets.token_hex(8)}"
-    with trio.fail_after(PATIENCE_S):
-        async with running(launch, mark, partial(keep, 0), partial(keep, 1)) as child:
-            code = await child.wait()
-    text = without_colour(decode(bytes(heard[0] or heard[1])))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        runner, launch = (
+            Runner(Path(scratch, "run")),
+            Launch(argv, str(Path.home()), env, PATIENCE_S),
+        )
+        await runner.start(launch, f"doctor_{secrets.token_hex(8)}", unrecorded)
+        while news.ending is None:
+            await runner.pause()
+            news = await trio.to_thread.run_sync(runner.read)
+            for kind, data in news.records:
+                heard[kind] = (heard.get(kind, b"") + data)[:4096]
+    if news.ending.kind == "timed_out":
+        raise trio.TooSlowError
+    if (code := news.ending.exit_code) is None:
+        raise ProgramError(news.ending.detail or f"{argv[0]} did not run to its end.")
+    text = without_colour(decode(heard[spool.STDOUT] or heard[spool.STDERR]))
     return code, shorten(text.strip().partition("\n")[0].strip(), 200)

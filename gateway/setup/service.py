@@ -17,6 +17,8 @@ from gateway.runner.programs import windows_command_line
 ManagerName = Literal["systemd", "launchd", "schtasks"]
 Argv = tuple[str, ...]
 
+ENDS_RUNNERS = b"KillMode=mixed"  # in the systemd unit that an older version installed
+
 
 class Service(Struct, frozen=True):
     argv: Argv
@@ -25,7 +27,7 @@ class Service(Struct, frozen=True):
 
 
 class Manager(Struct, frozen=True):
-    """Where the definition goes, and the commands for each step."""
+    """This says where the definition goes, and gives the commands for each step."""
 
     file: Path
     register: list[Argv]
@@ -33,6 +35,7 @@ class Manager(Struct, frozen=True):
     start: list[Argv]
     stop: list[Argv]
     status: Argv
+    hold: list[Argv] = []  # these keep the manager from starting a gateway that has just stopped
 
 
 def manager(name: ManagerName, state: Path) -> Manager:
@@ -64,8 +67,9 @@ def manager(name: ManagerName, state: Path) -> Manager:
         [(*create, "/XML", str(file), "/F")],
         [(*delete, "/F")],
         [(*change, "/ENABLE"), start],
-        [(*change, "/DISABLE"), stop],  # or its trigger would start it again within a minute
+        [stop],
         status,
+        [(*change, "/DISABLE")],  # or its trigger would start it again within a minute
     )
 
 
@@ -97,8 +101,8 @@ ExecStart=:{" ".join(map(quoted, argv))}
 Environment={" ".join(quoted(f"{name}={value}") for name, value in env.items())}
 Restart=on-failure
 RestartSec=10
-# The gateway ends its tasks itself, and records that.
-KillMode=mixed
+# The gateway ends its tasks itself when it is told to stop. After a crash they go on.
+KillMode=process
 
 [Install]
 WantedBy=default.target
@@ -112,6 +116,7 @@ def _plist(service: Service) -> bytes:
         "EnvironmentVariables": {"PATH": service.path, **service.env},
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
+        "AbandonProcessGroup": True,  # its tasks go on after a crash
         "ProcessType": "Interactive",  # otherwise its agents are throttled
     }
     return plistlib.dumps(job)

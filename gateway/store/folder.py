@@ -19,7 +19,7 @@ from gateway.text import decode
 
 
 class Address(msgspec.Struct, frozen=True):
-    """How this user's commands reach the running gateway. Not state: it dies with the process."""
+    """This is how the user's commands reach the running gateway. It dies with the process."""
 
     port: int
     key: str  # accepted like the token, so that a token given by flag is never written down
@@ -30,6 +30,8 @@ class Address(msgspec.Struct, frozen=True):
     config_sha256: str | None
     read_only: bool
     token_fingerprint: str | None  # None for no auth
+    is_service: bool = False  # it prints to the service's log
+    has_runners: bool = False  # false for an older version, whose tasks end with it
 
     @property
     def auth(self) -> bool:
@@ -45,7 +47,7 @@ def url_of(port: int) -> str:
 
 
 def fingerprint_of(token: str) -> str:
-    """Enough to tell two tokens apart, and too little to confirm a guess."""
+    """Return enough of a hash to tell two tokens apart, and too little to confirm a guess."""
     return sha256(token.encode()).hexdigest()[:4]
 
 
@@ -77,6 +79,7 @@ class StateFolder:
         self.header_file = self.root / "authorization"
         self.client_token_file = self.root / "client-token"
         self.address_file = self.root / "address.json"
+        self.stop_file = self.root / "stop-request"  # how `stop` reaches the running gateway
 
     def create(self) -> None:
         try:
@@ -88,7 +91,7 @@ class StateFolder:
             raise ConfigError(f"{message} Choose another with --state-dir.") from None
 
     def token(self) -> str:
-        """The stored token, made on first use."""
+        """Return the stored token, which is made on first use."""
         if not self.token_file.exists():
             write_atomically(self.token_file, secrets.token_urlsafe(32).encode())
         return checked_token(decode(self.token_file.read_bytes()), str(self.token_file))
@@ -97,7 +100,7 @@ class StateFolder:
         write_atomically(self.address_file, msgspec.json.encode(address))
 
     def running_gateway(self) -> Address | None:
-        """Found without touching the lock, so that looking changes nothing."""
+        """Return the running gateway's address. This leaves the lock alone, to change nothing."""
         try:
             address = msgspec.json.decode(self.address_file.read_bytes(), type=Address)
         except (OSError, msgspec.DecodeError):
@@ -107,7 +110,7 @@ class StateFolder:
 
 
 def find_process(pid: int, created: float) -> psutil.Process | None:
-    """The process that was recorded, if it still runs. Its pid alone may be another's by now."""
+    """Return a recorded process if it still runs. Its pid alone may be another's by now."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         # Linux derives a start time from the boot time, which moves when the clock is adjusted.

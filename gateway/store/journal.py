@@ -52,10 +52,10 @@ class Journal:
         self._changes: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
         # Limiters of its own, so that slow work elsewhere can't keep the journal from a thread.
         self._writing = trio.CapacityLimiter(1)
-        self._reading = trio.CapacityLimiter(4)
+        self._reading = trio.CapacityLimiter(32)
 
     async def run(self) -> None:
-        """Commit until `close`. Shielded, so that actors can record their end while cancelled."""
+        """Commit until `close`. It is shielded, so that a cancelled call is still recorded."""
         with trio.CancelScope(shield=True):
             try:
                 while not self._failure and (self._waiting or not self._closing):
@@ -75,8 +75,8 @@ class Journal:
         self._closing = True
         self._wake.set()
 
-    async def commit(self, first: ev.Event, *more: ev.Event) -> Committed:
-        """Returns once the events are on disk and in the index. Can't be cancelled."""
+    async def commit(self, first: ev.Event, *more: ev.Event) -> list[Committed]:
+        """Return once the events are on disk and in the index. This can't be cancelled."""
         batch = [_Pending(event) for event in (first, *more)]
         last = batch[-1]
         if not (self._closing or self._failure):
@@ -86,16 +86,17 @@ class Journal:
                 await last.settled.wait()
         if last.committed is None:
             raise JournalFailed(self._failure or "The gateway has stopped.")
-        return last.committed
+        return [pending.committed for pending in batch if pending.committed]
 
     async def read(self, query: Callable[[Index], T]) -> T:
+        """Run a query in a worker thread, beside other queries and beside the writing."""
         try:
             return await trio.to_thread.run_sync(self._store.read, query, limiter=self._reading)
         except _STORAGE_ERRORS as error:
             raise self.fail(error) from error
 
     def recent_task(self, task_id: str) -> Task | None:
-        """A task that changed lately, without the hop to a thread that `read` takes."""
+        """Return a task that changed lately, without the hop to a thread that `read` takes."""
         return self._recent.get(task_id)
 
     async def keep(self, write: Callable[[], T]) -> T:
@@ -106,7 +107,7 @@ class Journal:
             raise self.fail(error) from error
 
     def next_change(self, task_id: str) -> trio.Event:
-        """Set when the task next changes. Take it before reading the task, to miss nothing."""
+        """Return an event that is set when the task next changes. Take it before reading."""
         return self._changes.setdefault(task_id, trio.Event())
 
     async def _commit_waiting(self) -> None:
@@ -123,8 +124,8 @@ class Journal:
         for pending, committed in zip(batch, results, strict=True):
             pending.committed = committed
             pending.settled.set()
-            if committed.state.task:
-                self._announce(committed.state.task)
+            if committed.task:
+                self._announce(committed.task)
         if self._on_commit:
             for event in events:
                 self._on_commit(event)

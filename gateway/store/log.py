@@ -22,7 +22,7 @@ def ignore_progress(fraction: float) -> None:
 def recorded(
     folder: StateFolder, after: Position | None = None, progress: Progress = ignore_progress
 ) -> Iterator[Recorded]:
-    """Raises DamagedLog."""
+    """Yield the log's events after a position. This raises DamagedLog when it meets damage."""
     for entry in eventlog.read(folder.events, after):
         if entry.seq % 4096 == 0:
             progress(_fraction(folder, entry))

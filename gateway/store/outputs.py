@@ -1,13 +1,15 @@
 """Long text and process output: into blobs, and back out in pieces."""
 
+import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from eventlog import BlobStore
-from gateway.domain.events import TaskFinished
+from gateway.domain.commands import FinishTask
 from gateway.domain.values import Output, Text
 from gateway.masking import KEY_BYTES, Masker, StreamMasker
 from gateway.store.folder import StateFolder
@@ -28,12 +30,12 @@ def keep_text(blobs: BlobStore, masked: str) -> Text:
 
 
 def whole_text(blobs: BlobStore, text: Text) -> str:
-    """Raises FileNotFoundError if the blob is absent."""
+    """Return all of a text. This raises FileNotFoundError if its blob is absent."""
     return blobs.get(text.blob).decode(errors="replace") if text.blob else text.opening
 
 
 def text_of(blobs: BlobStore, output: Output | None, masker: Masker) -> Text:
-    """A program's output as a result, in whichever encoding it was printed."""
+    """Return a program's output as a result, in whichever encoding it was printed."""
     if output is None:
         return Text("")
     if output.size <= _DECODED_BYTES:
@@ -42,35 +44,49 @@ def text_of(blobs: BlobStore, output: Output | None, masker: Masker) -> Text:
 
 
 def last_lines(data: bytes, limit: int) -> bytes:
-    """The end of `data`, from the start of a line where there is one, so that it still decodes."""
+    """Return the end of `data`, from the start of a line if possible, so that it still decodes."""
     return data if len(data) <= limit else data[-limit:].split(b"\n", 1)[-1] or data[-limit:]
 
 
 class Capture:
-    """One stream of a running task, spooled twice: exactly, and masked.
+    """One stream of a running task, kept twice on its way to two blobs: exactly, and masked.
 
-    Masking at capture means that recovery, replay and export need no secret.
+    Masking at capture means that replay and export need no secret. A gateway that attaches to a
+    task captures its output again from the start, over what is there, so a reader sees no gap.
     """
 
     def __init__(self, folder: StateFolder, task_id: str, stream: str, masker: Masker) -> None:
-        self._raw, self._masked = _spools(folder, task_id, stream)
+        self._files = _spools(folder, task_id, stream)
+        self._lengths = [0, 0]
         self._masker = StreamMasker(masker)
 
     def write(self, data: bytes) -> bytes:
-        """Returns what it added to the masked spool. No data means the end of the stream."""
+        """Capture some output and return its masked form. No data means that a program ended."""
         masked = self._masker.feed(data, final=not data)
-        _append(self._raw, data)
-        _append(self._masked, masked)
+        for number, piece in enumerate((data, masked)):
+            if piece:
+                self._files[number].touch()
+                with self._files[number].open("r+b") as file:
+                    file.seek(self._lengths[number])
+                    self._lengths[number] += file.write(piece)
         return masked
 
+    def trim(self) -> None:
+        """Drop what an earlier capture of the same output left beyond the end of this one."""
+        raw, masked = self._files
+        with suppress(FileNotFoundError):
+            if raw.stat().st_size == self._lengths[0]:
+                os.truncate(masked, self._lengths[1])
 
-def sealed(folder: StateFolder, ending: TaskFinished) -> TaskFinished:
+
+def sealed(folder: StateFolder, ending: FinishTask) -> FinishTask:
+    """Store a task's captured output as blobs, and return the ending with them."""
     stdout, stderr = (_seal(folder, ending.task_id, stream) for stream in STREAMS)
     return replace(ending, stdout=stdout, stderr=stderr)
 
 
 def _seal(folder: StateFolder, task_id: str, stream: str) -> Output | None:
-    """Copy a stream's spools into the blob store. None if it stayed empty."""
+    """Copy a stream's spools into the blob store. Return None if it stayed empty."""
     raw, masked = _spools(folder, task_id, stream)
     if not raw.exists():
         return None
@@ -91,18 +107,23 @@ def keep_streams(
 
 
 def release_last_line(folder: StateFolder, task_id: str, masker: Masker) -> None:
-    """After a crash: add the unfinished line that masking was still holding back."""
+    """Add the line that masking was holding back, for a task that had no runner to spool it."""
     for stream in STREAMS:
         raw, masked = _spools(folder, task_id, stream)
         if _ending(masked, 1) in (b"", b"\n"):
             text = _ending(raw, KEY_BYTES).decode(errors="replace")
-            _append(masked, masker.mask(text).rpartition("\n")[2].encode())
+            if line := masker.mask(text).rpartition("\n")[2]:
+                with masked.open("ab") as file:
+                    file.write(line.encode())
 
 
-def discard_spools(folder: StateFolder, task_id: str = "*") -> None:
+def discard_spools(folder: StateFolder, is_done: Callable[[str], bool]) -> None:
+    """Delete the spools of the tasks whose ids `is_done` accepts."""
     with _spool_lock:
-        for path in folder.spools.glob(f"{task_id}.*"):
-            path.unlink()
+        for name in os.listdir(folder.spools):
+            if is_done(name.partition(".")[0]):
+                with suppress(OSError):  # Windows refuses while it is open; the next start retries
+                    os.unlink(folder.spools / name)
 
 
 def raw_spool(folder: StateFolder, task_id: str, stream: str) -> Path:
@@ -110,7 +131,7 @@ def raw_spool(folder: StateFolder, task_id: str, stream: str) -> Path:
 
 
 def read_spool(folder: StateFolder, task_id: str, stream: str, start: int, length: int) -> bytes:
-    """Masked output of a task that is still running."""
+    """Return masked output of a task that is still running."""
     _, masked = _spools(folder, task_id, stream)
     with _spool_lock:
         if not masked.exists():
@@ -122,12 +143,6 @@ def read_spool(folder: StateFolder, task_id: str, stream: str, start: int, lengt
 
 def _spools(folder: StateFolder, task_id: str, stream: str) -> tuple[Path, Path]:
     return folder.spools / f"{task_id}.{stream}", folder.spools / f"{task_id}.{stream}.masked"
-
-
-def _append(spool: Path, data: bytes) -> None:
-    if data:
-        with spool.open("ab") as file:
-            file.write(data)
 
 
 def _ending(spool: Path, length: int) -> bytes:

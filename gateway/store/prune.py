@@ -13,7 +13,7 @@ _IN_ONE_EVENT = 1000
 
 
 def prunable(store: Store, before: str, progress: Progress) -> dict[str, int]:
-    """The size of each blob that no newer event, open thread or unfinished task needs."""
+    """Return the size of each blob that no newer event, open thread or unfinished task needs."""
     folder = store.folder
     old: set[str] = set()
     needed: set[str] = set()
@@ -32,7 +32,7 @@ def prunable(store: Store, before: str, progress: Progress) -> dict[str, int]:
 
 
 def prune(store: Store, before: str, digests: list[str]) -> None:
-    """Recorded first, so that no blob is ever gone without the log saying why."""
+    """Delete blobs. Each is recorded first, so that none is gone without the log saying why."""
     for start in range(0, len(digests), _IN_ONE_EVENT):
         batch = tuple(digests[start : start + _IN_ONE_EVENT])
         store.commit([ev.BlobsPruned(before, batch)])
@@ -43,4 +43,4 @@ def prune(store: Store, before: str, digests: list[str]) -> None:
 def _is_live(event: ev.Event, index: Index) -> bool:
     state = index.state_of(event)
     is_open = state.thread is not None and state.thread.status == "open"
-    return is_open or (state.task is not None and state.task.outcome is None)
+    return is_open or bool(state.unfinished)

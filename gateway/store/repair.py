@@ -17,6 +17,8 @@ import msgspec
 import eventlog
 from eventlog import Position
 from gateway.domain import events as ev
+from gateway.domain.commands import FinishTask
+from gateway.domain.decide import decide
 from gateway.domain.evolve import evolve
 from gateway.domain.states import Stamp, State, Task
 from gateway.store import outputs
@@ -35,7 +37,7 @@ class Salvage(msgspec.Struct):
 
 
 def salvage(folder: StateFolder, receipts: Iterable[int] = ()) -> Salvage:
-    """`receipts` are seqs that the log is known to have reached."""
+    """Read what can be read. `receipts` are seqs that the log is known to have reached."""
     found: dict[int, Position] = {}
     vouched: dict[int, str] = {}
     for entry in eventlog.salvage(folder.events):
@@ -51,29 +53,32 @@ def salvage(folder: StateFolder, receipts: Iterable[int] = ()) -> Salvage:
     unfinished = {task.task_id: Task(task.request, task.queued, task.queued) for task in restored}
     for entry, event in _reread(folder, list(found.values())):
         if isinstance(event, ev.TaskEvent):
-            before = State(unfinished.pop(event.task_id, None))
-            task = evolve(before, event, Stamp(entry.seq, entry.at, entry.hash)).task
-            if task and not task.outcome:
-                unfinished[task.task_id] = task
+            known = unfinished.pop(event.task_id, None)
+            before = State(None, {event.task_id: known} if known else {})
+            after = evolve(before, event, Stamp(entry.seq, entry.at, entry.hash))
+            unfinished |= {task.task_id: task for task in after.unfinished}
     return Salvage(list(found.values()), restored, reached - len(found), list(unfinished.values()))
 
 
 def _known_to_index(folder: StateFolder, readable: Container[int]) -> list[Task]:
-    """Without its request a task would vanish, and a repeat of its call would run it again."""
+    """Return the tasks whose request is unreadable, but which the index still knows.
+
+    Without its request a task would vanish, and a repeat of its call would run it again.
+    """
     with suppress(*UNUSABLE), closing(Index.look_at(folder.index)) as index:
-        rows = index.rows("SELECT seq, task_id FROM tasks").fetchall()
-        return [task for seq, id_ in rows if seq not in readable and (task := index.task(id_))]
+        lost = (id_ for seq, id_ in index.tasks.ids_by_seq().items() if seq not in readable)
+        return [task for id_ in lost if (task := index.tasks.get(id_))]
     return []
 
 
 def start_new_chain(
     folder: StateFolder, saved: Salvage, reason: str, bad_blobs: list[Path]
 ) -> Path:
-    """Call this under the log's lock. Returns where the old files now are.
+    """Replace the log, under its lock, and return where the old files now are.
 
     No unfinished task is queued again: the event that says it had started may be among the lost.
     """
-    kept = _new_shelter(folder, bad_blobs)
+    kept = _new_damaged_folder(folder, bad_blobs)
     shutil.rmtree(folder.repaired, ignore_errors=True)  # of a repair that died before its swap
     carried = heapq.merge(
         ((e.seq, e.at, e.event) for e, _ in _reread(folder, saved.positions) if e.seq > 1),
@@ -85,26 +90,28 @@ def start_new_chain(
         log.append([ev.LogCreated(ev.FORMAT), repaired])
         while batch := list(islice(carried, 5000)):
             log.append([event for _, _, event in batch], [at for _, at, _ in batch])
-        log.append(
-            [
-                outputs.sealed(folder, ev.TaskFinished(t.task_id, "interrupted"))
-                for t in saved.unfinished
-            ]
-        )
+        log.append([event for task in saved.unfinished for event in _interrupt(folder, task)])
     _move([folder.events, folder.spools], kept)
     finish_swap(folder, kept)
     return kept
 
 
+def _interrupt(folder: StateFolder, task: Task) -> list[ev.Event]:
+    ending = FinishTask(task.task_id, "interrupted", cause="The log was repaired under it.")
+    return decide(State(None, {task.task_id: task}), outputs.sealed(folder, ending))
+
+
 def finish_swap(folder: StateFolder, kept: Path | None = None) -> None:
-    _move(sorted(folder.root.glob(f"{folder.index.name}*")), kept or _new_shelter(folder, []))
+    _move(
+        sorted(folder.root.glob(f"{folder.index.name}*")), kept or _new_damaged_folder(folder, [])
+    )
     os.replace(folder.repaired, folder.events)
     eventlog.sync_folder(folder.root)
 
 
 def set_blobs_aside(store: Store, bad_blobs: list[Path]) -> None:
-    """When only blobs are damaged, the chain and its receipts stay valid."""
-    kept = _new_shelter(store.folder, [])
+    """Move damaged blobs away. The chain and its receipts stay valid."""
+    kept = _new_damaged_folder(store.folder, [])
     reason = f"{len(bad_blobs)} blobs did not match their names"
     store.commit([ev.LogRepaired(reason, f"damaged/{kept.name}")])
     _move(bad_blobs, kept / "blobs")
@@ -117,7 +124,7 @@ def _reread(
         yield entry, ev.decode(entry.event)
 
 
-def _new_shelter(folder: StateFolder, bad_blobs: list[Path]) -> Path:
+def _new_damaged_folder(folder: StateFolder, bad_blobs: list[Path]) -> Path:
     kept = folder.damaged / eventlog.timestamp().replace(":", "")
     eventlog.make_folder(kept)
     _move(bad_blobs, kept / "blobs")
@@ -132,7 +139,7 @@ def _move(paths: list[Path], into: Path) -> None:
 
 
 def is_only_torn(folder: StateFolder) -> bool:
-    """Whether a plain start would do: the last line is half-written, and nobody was told of it."""
+    """Say whether the only damage is a half-written last line that nobody was told of."""
     tail, indexed = eventlog.unfinished_tail(folder.events), indexed_position(folder.index)
     try:
         whole = sum(1 for _ in eventlog.read(folder.events))

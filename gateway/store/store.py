@@ -2,8 +2,9 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Self, TypeVar
 
 import msgspec
@@ -12,7 +13,7 @@ import eventlog
 from eventlog import Position
 from gateway import NAME
 from gateway.domain import events as ev
-from gateway.domain.states import State
+from gateway.domain.states import Stamp, Task
 from gateway.errors import Fatal
 from gateway.store.folder import StateFolder
 from gateway.store.index import UNUSABLE, Index
@@ -22,12 +23,18 @@ T = TypeVar("T")
 
 
 class Committed(msgspec.Struct, frozen=True):
-    receipt: str
-    state: State
+    """This says where an event joined the log, and what became of its task."""
+
+    stamp: Stamp
+    task: Task | None
+
+    @property
+    def receipt(self) -> str:
+        return f"{self.stamp.seq}:{self.stamp.hash}"
 
 
 class Store:
-    """Raises LogLocked, or DamagedLog for any damage but a torn tail, which it mends."""
+    """Opening it raises LogLocked, or DamagedLog for any damage but a torn tail, which it mends."""
 
     def __init__(
         self,
@@ -37,17 +44,16 @@ class Store:
     ) -> None:
         self.folder = folder
         self._progress = progress
-        self._index_lock = threading.Lock()
-        self._index: Index | None = None
+        self._connections = _Connections(folder.index)
         folder.create()
         if folder.repaired.exists() and not folder.events.exists():
             raise Fatal(f"A repair was interrupted. Run `{NAME} repair` again to finish it.")
         with ExitStack() as stack:
             self._writer = stack.enter_context(eventlog.Writer(folder.events, segment_bytes))
-            stack.callback(self._close_index)
+            stack.callback(self._connections.close)
             next(recorded(folder), None)  # the first event states the format
             # Before mending: an index that is ahead shows that the tail was cut, not torn.
-            self.read(lambda index: catch_up(index, folder, progress))
+            self._use(lambda index: catch_up(index, folder, progress), is_writer=True)
             torn = self._writer.mend(folder.damaged)
             opening: list[ev.Event] = [] if self.head else [ev.LogCreated(ev.FORMAT)]
             if torn:
@@ -62,33 +68,35 @@ class Store:
     def commit(
         self, events: Sequence[ev.Event], encoded: Sequence[msgspec.Raw] | None = None
     ) -> list[Committed]:
-        """Append, sync, project. For one thread at a time."""
+        """Append, sync and project events. Only one thread at a time may call this."""
         entries = self._writer.append(encoded or events)
 
-        def project(index: Index) -> list[State]:
+        def project(index: Index) -> list[Task | None]:
             reached = index.position()
             if entries and entries[0].seq != (reached.seq if reached else 0) + 1:
                 catch_up(index, self.folder)  # a rebuild got there first, or stopped short
-                return [index.state_of(event) for event in events]
-            return index.project(zip(entries, events, strict=True))
+                return [next(iter(index.state_of(event).tasks.values()), None) for event in events]
+            return [update.task for update in index.project(zip(entries, events, strict=True))]
 
-        states = self.read(project)
-        return [Committed(e.receipt, state) for e, state in zip(entries, states, strict=True)]
+        tasks = self._use(project, is_writer=True)
+        stamps = (Stamp(entry.seq, entry.at, entry.hash) for entry in entries)
+        return [Committed(stamp, task) for stamp, task in zip(stamps, tasks, strict=True)]
 
     def read(self, query: Callable[[Index], T]) -> T:
-        """Run a query, from any thread. An index that proves corrupt is rebuilt first."""
-        with self._index_lock:
-            try:
-                self._index = self._index or Index.open(self.folder.index)
-                return query(self._index)
-            except UNUSABLE as error:
-                if _is_disk_trouble(error):
-                    raise
-            self._close_index()
-            Index.delete(self.folder.index)
-            self._index = Index.open(self.folder.index)
-            catch_up(self._index, self.folder, self._progress)
-            return query(self._index)
+        """Run a query on a connection of its own, so that a slow one holds up nobody else."""
+        return self._use(query, is_writer=False)
+
+    def _use(self, work: Callable[[Index], T], *, is_writer: bool) -> T:
+        """Do some work on the index. One that proves corrupt is rebuilt, and the work redone."""
+        try:
+            with self._connections.borrowed(is_writer) as index:
+                return work(index)
+        except UNUSABLE as error:
+            if _is_disk_trouble(error):
+                raise
+        with self._connections.replaced() as index:
+            catch_up(index, self.folder, self._progress)
+            return work(index)
 
     def close(self) -> None:
         self._resources.close()
@@ -99,10 +107,47 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _close_index(self) -> None:
-        if self._index:
-            self._index.close()
-            self._index = None
+
+class _Connections:
+    """The writer's connection to the index, and a pool of them for readers."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._idle: dict[bool, list[Index]] = {True: [], False: []}  # by whether it writes
+        self._borrowed = 0
+        self._change = threading.Condition()
+        self._replacing = threading.Lock()
+
+    @contextmanager
+    def borrowed(self, is_writer: bool) -> Iterator[Index]:
+        idle, index = self._idle[is_writer], None
+        with self._replacing, self._change:
+            self._borrowed += 1
+            index = idle.pop() if idle else None
+        try:
+            index = index or Index.open(self._path)
+            yield index
+        finally:
+            with self._change:
+                idle += [index] if index else []
+                self._borrowed -= 1
+                self._change.notify_all()
+
+    @contextmanager
+    def replaced(self) -> Iterator[Index]:
+        """Start an empty index, once all are done with the old one. Others wait meanwhile."""
+        with self._replacing:
+            self.close()
+            Index.delete(self._path)
+            self._idle[True].append(index := Index.open(self._path))
+            yield index
+
+    def close(self) -> None:
+        with self._change:
+            self._change.wait_for(lambda: not self._borrowed)
+            for idle in self._idle.values():
+                while idle:
+                    idle.pop().close()
 
 
 def catch_up(index: Index, folder: StateFolder, progress: Progress = ignore_progress) -> None:

@@ -27,7 +27,7 @@ _NOTES = {
     "tail": "This is the end of the output. read_task_output has all of stdout and stderr.",
     "files": "More files changed. get_task_diff has them all.",
     "timed_out": "It ran past its time limit and was stopped.",
-    "interrupted": "The gateway stopped under it. It will not be run again.",
+    "interrupted": "It will not be run again.",
 }
 
 
@@ -72,7 +72,7 @@ class ThreadView(Struct):
 
 
 def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
-    """Blocks to read a long result from `blobs`. Without them, gives the short form for lists."""
+    """Describe a task. With `blobs` it blocks to read a long result; without, it is brief."""
     request, outcome = task.request, task.outcome
     result, truncated = (
         _result(outcome.result, blobs) if outcome and outcome.result else (None, False)
@@ -86,6 +86,9 @@ def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
         "tail": is_tail,
         "files": len(files) < changes.count,
     }
+    notes = [_NOTES[key] for key, holds in remarks.items() if holds and key in _NOTES]
+    if outcome and outcome.status == "interrupted":
+        notes.insert(0, outcome.cause or "The gateway stopped under it.")
     return TaskView(
         task_id=task.task_id,
         thread_id=request.thread_id,
@@ -107,8 +110,7 @@ def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
         started_at=task.started_at,
         finished_at=task.finished_at,
         receipt=f"{task.latest.seq}:{task.latest.hash}",
-        note=" ".join(_NOTES[key] for key, holds in remarks.items() if holds and key in _NOTES)
-        or None,
+        note=" ".join(notes) or None,
     )
 
 

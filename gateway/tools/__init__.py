@@ -1,1 +1,1 @@
-"""The tools, a module for each family, and the door that every call goes through."""
+"""The tools, a module for each family, and the dispatcher that every call goes through."""

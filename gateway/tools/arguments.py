@@ -9,7 +9,8 @@ from eventlog import BlobStore
 from gateway.errors import Refusal, listed
 from gateway.masking import MIN_SECRET_LENGTH, Masker
 from gateway.text import encodable, shorten
-from gateway.tools.context import Arguments, Tool, conversation_of
+from gateway.tools.context import conversation_of
+from gateway.tools.definition import Arguments, Tool
 
 _LONG = 1000  # characters; a longer value goes into a blob
 _MANY = 20  # arguments; more go into one blob together
@@ -37,7 +38,7 @@ def _required(kind: type[Arguments]) -> dict[str, bool]:
 
 
 def is_small(arguments: Any) -> bool:
-    """Whether `Audit` will neither write a blob nor take long."""
+    """Say whether `Audit` will neither write a blob nor take long."""
     return arguments is None or (
         isinstance(arguments, dict)
         and len(arguments) <= _MANY
@@ -49,7 +50,7 @@ def is_small(arguments: Any) -> bool:
 
 
 class Audit:
-    """Cleans whatever one caller sent, well-formed or not, of secrets and conversation ids."""
+    """This cleans whatever one caller sent, well-formed or not, of secrets and conversation ids."""
 
     def __init__(self, masker: Masker, blobs: BlobStore, session_id: str | None) -> None:
         self.named_conversation: str | None = None

@@ -3,9 +3,10 @@
 import trio
 from msgspec import Struct
 
-from gateway.actors.runtime import agent_problem
+from gateway.actors.programs import agent_problem
 from gateway.settings import AdapterName, Isolation
-from gateway.tools.context import Arguments, Call, tool
+from gateway.tools.context import Call
+from gateway.tools.definition import Arguments, tool
 from gateway.workspace.checks import checks_of
 
 
@@ -28,7 +29,7 @@ class Projects(Struct):
 async def list_projects(call: Call, args: NoArguments) -> Projects:
     """Start here. Lists the user's local projects, each with the agents that may work in it and
     the checks that it has."""
-    settings = call.runtime.settings
+    settings = call.config.settings
 
     def entries() -> list[ProjectEntry]:
         return [
@@ -62,7 +63,7 @@ async def list_agents(call: Call, args: NoArguments) -> Agents:
     def entries() -> list[AgentEntry]:
         return [
             AgentEntry(name, a.description, a.adapter, a.isolation, agent_problem(a) is None)
-            for name, a in call.runtime.settings.agents.items()
+            for name, a in call.config.settings.agents.items()
         ]
 
     return Agents(await trio.to_thread.run_sync(entries))

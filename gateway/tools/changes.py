@@ -8,8 +8,10 @@ from msgspec import Meta, Struct
 
 from gateway.domain.commands import ApplyThread
 from gateway.errors import Refusal
-from gateway.tools.context import Arguments, Call, Cursor, TaskId, ThreadId, page, tool
+from gateway.tools.context import Call
+from gateway.tools.definition import Arguments, TaskId, ThreadId, tool
 from gateway.tools.git import Diff, MaxChars, as_diff, diff_request
+from gateway.tools.paging import Cursor, page
 from gateway.tools.places import RelativePath
 from gateway.workspace.git import patches
 from gateway.workspace.git.diffs import visible
@@ -27,7 +29,7 @@ async def get_task_diff(call: Call, args: TaskDiff) -> Diff:
     """What changed in a finished agent task's folder while it ran, taken from the files and not
     from the agent's word. Outside a copy it includes the user's own edits in that time. To review
     all of a copy's changes before apply_thread, use git_diff with the `thread_id` instead."""
-    runtime, task = call.runtime, await call.supervisor.task(args.task_id)
+    task = await call.supervisor.task(args.task_id)
     call.concerns(task)
     if task.outcome is None:
         raise Refusal("conflict", "This task hasn't finished. Use await_task first.")
@@ -39,11 +41,12 @@ async def get_task_diff(call: Call, args: TaskDiff) -> Diff:
         raise Refusal("unavailable", f"This task's changes were not recorded. {why}")
 
     def work() -> Diff:
-        policy = runtime.policy(task.request.project_id, Path(task.request.project_path))
+        project = call.config.settings.project(task.request.project_id)
+        policy = call.workspaces.policy(project, Path(task.request.project_path))
         request = diff_request(call, policy, args.relative_path, args.max_chars, args.cursor)
         if not (changes.patch and changes.listing):
             return Diff([], 0, "", False, None)
-        blobs = runtime.folder.blobs
+        blobs = call.journal.folder.blobs
         try:
             fields = blobs.get(changes.listing).decode(errors="surrogateescape").split("\0")[:-1]
             # The policy again, which may have been tightened since.
@@ -57,7 +60,7 @@ async def get_task_diff(call: Call, args: TaskDiff) -> Diff:
             ) from None
         return as_diff(call, found, hidden + (0 if request.path else changes.hidden))
 
-    return await trio.to_thread.run_sync(work, limiter=runtime.project_work, abandon_on_cancel=True)
+    return await call.in_project_thread(work)
 
 
 class Apply(Arguments):
@@ -78,17 +81,13 @@ async def apply_thread(call: Call, args: Apply) -> Applied:
     the `revision`, and get the user's go-ahead. Secret files, agent settings and links that lead
     outside are `withheld`. On a conflict nothing changes. The thread stays open for more work."""
     call.project_id = (await call.supervisor.thread(args.thread_id)).project_id
-    with trio.move_on_at(call.deadline) as waiting:
-        await call.supervisor.ask(args.thread_id, ApplyThread(args.revision, call.call_id))
-    if waiting.cancelled_caught:
-        message = "This is still being applied. Repeat the same call to wait for its outcome."
-        raise Refusal("limit", message)
-    done = (await call.supervisor.thread(args.thread_id)).applied
-    assert done
-    (applied, more), (withheld, others) = (
-        page(p, 1000, 25_000) for p in (done.applied, done.withheld)
-    )
-    return Applied(applied, withheld, more or others)
+    with trio.move_on_at(call.deadline):
+        done = await call.supervisor.apply(args.thread_id, ApplyThread(args.revision, call.call_id))
+        applied, more = page(done.applied, 1000, 25_000)
+        withheld, others = page(done.withheld, 1000, 25_000)
+        return Applied(applied, withheld, more or others)
+    message = "This is still being applied. Repeat the same call to wait for its outcome."
+    raise Refusal("limit", message)
 
 
 TOOLS = [get_task_diff, apply_thread]

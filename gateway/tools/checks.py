@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from gateway.domain.events import TaskQueued
+from gateway.domain.commands import QueueTask
 from gateway.domain.values import Text
 from gateway.errors import Refusal, listed
 from gateway.settings import CheckId
-from gateway.tools.context import Call, fields_of, new_id, tool
+from gateway.tools.context import Call, new_id
+from gateway.tools.definition import fields_of, tool
 from gateway.tools.delegation import Submitted, digest, full_view, submit, wait_for
 from gateway.tools.places import InProject, Place, in_place
 from gateway.workspace.checks import checks_of
@@ -27,10 +28,11 @@ async def run_check(call: Call, args: RunCheck) -> Checked:
     """Runs one of the checks that list_projects shows, as a task, and waits up to 30 s for it. If
     `wait_timed_out`, go on with await_task. `status: failed` means that the check found problems,
     and `result` has the end of its output. A check runs the project's own code. In a thread's
-    copy, that is code the agent wrote, run outside the agent's sandbox: read the diff first."""
+    copy it waits for the thread's earlier tasks, and runs code that the agent wrote, outside the
+    agent's sandbox: read the diff first."""
     check_id: CheckId = "typecheck" if args.check_id == "check" else args.check_id
 
-    def request(place: Place) -> TaskQueued:
+    def request(place: Place) -> QueueTask:
         place.policy.admit("")
         checks = checks_of(place.project, place.policy.root)
         if check_id not in checks:
@@ -40,12 +42,14 @@ async def run_check(call: Call, args: RunCheck) -> Checked:
                 "one under `checks` in the config; a script that watches for changes is left out.",
             )
         cwd = str(place.policy.root)
-        return TaskQueued(
+        return QueueTask(
             task_id=new_id("task"),
             kind="check",
             project_id=args.project_id,
             project_path=str(place.project.path),
             cwd=cwd,
+            thread_id=args.thread_id if place.copy else None,
+            isolation="copy" if place.copy else "none",
             check_id=check_id,
             prompt=Text(""),
             fingerprint=digest(call, "check", args.project_id, cwd, check_id),

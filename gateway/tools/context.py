@@ -1,48 +1,45 @@
-"""What a tool is made of: an arguments Struct, a result Struct and a short function."""
+"""The context of one call: who made it, under which config, and what it may reach."""
 
-import base64
-import inspect
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from hashlib import sha256
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import TypeVar
 
-import msgspec
-from msgspec import Meta, Struct
+import trio
+from msgspec import Struct
 
-from gateway.actors.runtime import Runtime
+from gateway.actors.config import ConfigSnapshot
+from gateway.actors.mailbox import Mailboxes
 from gateway.actors.supervisor import Supervisor
 from gateway.domain.states import Task
-from gateway.errors import Refusal
 from gateway.masking import Masker
-from gateway.text import json_length
+from gateway.store.journal import Journal
+from gateway.workspace.workspaces import Workspaces
 
 T = TypeVar("T")
 
-RESULT_LIMIT = 60_000  # characters of JSON
-PAGE_BUDGET = 54_000  # for a result's long part, leaving room for its other fields
-
-ProjectId = Annotated[str, Meta(max_length=200, description="From list_projects.")]
-ThreadId = Annotated[str, Meta(max_length=200, description="From a task, or list_threads.")]
-TaskId = Annotated[str, Meta(max_length=200, description="From create_task, or list_tasks.")]
-Cursor = Annotated[
-    str | None,
-    Meta(description="The `next_cursor` of the previous page. Keep the other arguments the same."),
-]
+MAX_WAITING_CALLS = 256
 
 
-class Arguments(Struct, forbid_unknown_fields=True):
-    pass
+class Capacity:
+    """These limits are shared by all calls, so that no kind of call can starve the others."""
+
+    def __init__(self) -> None:
+        self.waiting_calls = trio.CapacityLimiter(MAX_WAITING_CALLS)
+        self.project_threads = trio.CapacityLimiter(8)
 
 
 class Call(Struct):
-    """One call on its way through the door."""
+    """A tool gets one of these, and passes on only the parts that each function needs."""
 
-    runtime: Runtime
+    config: ConfigSnapshot
+    journal: Journal
     supervisor: Supervisor
+    mailboxes: Mailboxes
+    workspaces: Workspaces
+    capacity: Capacity
     call_id: str
     session_id: str | None  # as the client gave it; never for the log
-    masker: Masker  # also hides the conversation's raw id
     deadline: float  # on trio's clock; a tool that waits returns by then
     report_progress: Callable[[str], Awaitable[None]]
     # A tool fills these in, for the call's event:
@@ -55,45 +52,21 @@ class Call(Struct):
     def conversation(self) -> str | None:
         return conversation_of(self.session_id) if self.session_id else None
 
+    @property
+    def masker(self) -> Masker:
+        """Return the masker for what a caller wrote, which also hides the conversation's id."""
+        return self.config.masker.also([self.session_id or ""])
+
+    async def in_project_thread(self, work: Callable[[], T]) -> T:
+        """Do blocking work in a project. However slow it is, other kinds of call find a thread."""
+        limiter = self.capacity.project_threads
+        return await trio.to_thread.run_sync(work, limiter=limiter, abandon_on_cancel=True)
+
     def concerns(self, task: Task) -> None:
+        """Note, for the call's event, that it is about this task."""
         self.task_id = task.task_id
         self.project_id = task.request.project_id
         self.thread_id = task.request.thread_id
-
-
-Handler = Callable[[Call, Any], Awaitable[Struct]]
-
-
-class Tool(Struct, frozen=True):
-    name: str
-    title: str
-    description: str
-    arguments: type[Arguments]
-    result: type[Struct]
-    run: Handler
-    read_only: bool
-    destructive: bool
-    idempotent: bool
-    open_world: bool
-
-
-def tool(
-    title: str,
-    *,
-    read_only: bool,  # then it is served under --read-only, and ChatGPT calls it without asking
-    destructive: bool = False,
-    idempotent: bool = True,
-    open_world: bool = False,
-) -> Callable[[Handler], Tool]:
-    """Make a tool of a function. Its name, docstring and annotations are what the model sees."""
-
-    def define(run: Handler) -> Tool:
-        hints = get_type_hints(run)
-        description = " ".join((inspect.getdoc(run) or "").split())
-        flags = (read_only, destructive, idempotent, open_world)
-        return Tool(run.__name__, title, description, hints["args"], hints["return"], run, *flags)
-
-    return define
 
 
 def new_id(prefix: str) -> str:
@@ -101,38 +74,5 @@ def new_id(prefix: str) -> str:
 
 
 def conversation_of(session_id: str) -> str:
-    """The name under which a conversation is known. The raw id is never kept."""
+    """Return the name under which a conversation is known. The raw id is never kept."""
     return "cgpt-" + sha256(session_id.encode(errors="replace")).hexdigest()[:16]
-
-
-def to_cursor(kind: str, place: int) -> str:
-    return base64.urlsafe_b64encode(f"{kind}:{place}".encode()).decode().rstrip("=")
-
-
-def from_cursor(kind: str, cursor: str | None) -> int:
-    """0 for no cursor."""
-    if not cursor:
-        return 0
-    try:
-        found, _, place = base64.urlsafe_b64decode(cursor + "==").decode().rpartition(":")
-        if found == kind and 0 <= int(place) < 1 << 62:
-            return int(place)
-    except ValueError:
-        pass
-    message = "This cursor is not from this listing. Leave it out to start from the beginning."
-    raise Refusal("invalid_argument", message)
-
-
-def page(items: Iterable[T], limit: int, budget: int = PAGE_BUDGET) -> tuple[list[T], bool]:
-    """The items that fit in one result, and whether more follow. Takes no more than it needs."""
-    taken: list[T] = []
-    for item in items:
-        budget -= json_length(item) + 1
-        if len(taken) == limit or (taken and budget < 0):
-            return taken, True
-        taken.append(item)
-    return taken, False
-
-
-def fields_of(view: Struct) -> dict[str, Any]:
-    return msgspec.structs.asdict(view)

@@ -7,23 +7,14 @@ import msgspec
 import trio
 from msgspec import Meta
 
-from gateway.domain.commands import CloseThread
-from gateway.domain.events import TaskQueued
+from gateway.domain.commands import CloseThread, QueueTask
 from gateway.domain.states import Task
 from gateway.domain.values import Text
 from gateway.errors import Refusal
 from gateway.store.outputs import keep_text
 from gateway.store.views import TaskView, ThreadView, task_view, thread_view
-from gateway.tools.context import (
-    Arguments,
-    Call,
-    ProjectId,
-    TaskId,
-    ThreadId,
-    fields_of,
-    new_id,
-    tool,
-)
+from gateway.tools.context import Call, new_id
+from gateway.tools.definition import Arguments, ProjectId, TaskId, ThreadId, fields_of, tool
 
 MAX_PROMPT_LENGTH = 1_000_000
 MAX_WAIT_MS = 60_000
@@ -55,16 +46,16 @@ async def create_task(call: Call, args: CreateTask) -> Submitted:
     until the status is neither queued nor running. To follow up, use resume_thread, which keeps
     the agent's memory. A call equal to an unfinished task returns that task, with
     `deduplicated: true`."""
-    settings = call.runtime.settings
+    settings = call.config.settings
     agent = settings.agent(args.project_id, args.agent)
     path, thread_id = str(settings.project(args.project_id).path), new_id("thread")
     prompt, raw_prompt = await _keep_prompt(call, args.prompt)
-    request = TaskQueued(
+    request = QueueTask(
         task_id=new_id("task"),
         kind="agent",
         project_id=args.project_id,
         project_path=path,
-        cwd=str(call.runtime.folder.copies / thread_id) if agent.isolation == "copy" else path,
+        cwd=str(call.journal.folder.copies / thread_id) if agent.isolation == "copy" else path,
         thread_id=thread_id,
         agent=args.agent,
         adapter=agent.adapter,
@@ -89,7 +80,7 @@ async def resume_thread(call: Call, args: ResumeThread) -> Submitted:
     thread's others; then call await_task."""
     thread = await call.supervisor.thread(args.thread_id)
     prompt, raw_prompt = await _keep_prompt(call, args.prompt)
-    request = TaskQueued(
+    request = QueueTask(
         task_id=new_id("task"),
         kind="agent",
         project_id=thread.project_id,
@@ -115,7 +106,7 @@ class Awaited(TaskView):
     wait_timed_out: bool
 
 
-@tool("Wait for a task", read_only=True)
+@tool("Wait for a task", read_only=True, needs_config=False)
 async def await_task(call: Call, args: AwaitTask) -> Awaited:
     """Waits until a task finishes, and returns it with its result. `wait_timed_out: true` only
     means that it is still going: call this again. Agents often take several minutes."""
@@ -143,21 +134,20 @@ class Close(Arguments):
 async def close_thread(call: Call, args: Close) -> ThreadView:
     """Ends a thread for good, cancelling its unfinished tasks and removing its copy, if it has one.
     Changes that were not applied make this a conflict, unless `discard`. Its history stays."""
-    thread = await call.supervisor.thread(args.thread_id)
-    call.project_id = thread.project_id
-    await call.supervisor.close(thread, CloseThread(args.discard, call.call_id))
-    return thread_view(await call.supervisor.thread(args.thread_id))
+    call.project_id = (await call.supervisor.thread(args.thread_id)).project_id
+    command = CloseThread(args.discard, call.call_id)
+    return thread_view(await call.supervisor.close(args.thread_id, command))
 
 
 TOOLS = [create_task, resume_thread, await_task, cancel_task, close_thread]
 
 
 def digest(call: Call, *parts: object) -> str:
-    """Equal for equal parts within one conversation."""
+    """Return a hash that is equal for equal parts within one conversation."""
     return sha256(msgspec.json.encode([call.conversation, *parts])).hexdigest()[:32]
 
 
-async def submit(call: Call, request: TaskQueued) -> tuple[Task, bool]:
+async def submit(call: Call, request: QueueTask) -> tuple[Task, bool]:
     request = msgspec.structs.replace(request, call_id=call.call_id, conversation=call.conversation)
     task, repeated = await call.supervisor.submit(request)
     call.concerns(task)
@@ -169,7 +159,7 @@ async def wait_for(call: Call, task_id: str, seconds: float) -> Task:
         await call.report_progress(task.last_step.text if task.last_step else task.status)
 
     seconds = min(seconds, call.deadline - trio.current_time())
-    waiting = call.runtime.waiting_calls
+    waiting = call.capacity.waiting_calls
     if waiting.available_tokens < 1:
         message = (
             f"{waiting.total_tokens} calls are waiting already. Check {task_id} with get_task."
@@ -184,13 +174,13 @@ async def wait_for(call: Call, task_id: str, seconds: float) -> Task:
 
 async def full_view(call: Call, task: Task) -> TaskView:
     call.concerns(task)
-    blobs = call.runtime.folder.blobs
+    blobs = call.journal.folder.blobs
     if task.outcome and task.outcome.result and task.outcome.result.blob:
         return await trio.to_thread.run_sync(task_view, task, blobs)
     return task_view(task, blobs)
 
 
-async def _submit(call: Call, request: TaskQueued, key: str | None) -> Submitted:
+async def _submit(call: Call, request: QueueTask, key: str | None) -> Submitted:
     if key:
         request = msgspec.structs.replace(request, repeat_key=digest(call, "key", key))
     task, repeated = await submit(call, request)
@@ -198,7 +188,7 @@ async def _submit(call: Call, request: TaskQueued, key: str | None) -> Submitted
 
 
 async def _keep_prompt(call: Call, prompt: str) -> tuple[Text, str | None]:
-    """The prompt masked, for the log; and if that changed it, the blob that the agent will get."""
+    """Return the masked prompt for the log and, if that differs, the blob of the exact one."""
     if not prompt.strip():
         raise Refusal("invalid_argument", "The prompt is empty. Say what the agent should do.")
     if len(prompt) > MAX_PROMPT_LENGTH:
@@ -207,10 +197,10 @@ async def _keep_prompt(call: Call, prompt: str) -> tuple[Text, str | None]:
             f"The prompt has {len(prompt):,} characters; the limit is {MAX_PROMPT_LENGTH:,}. "
             "Name files for the agent to read instead of pasting them.",
         )
-    blobs = call.runtime.folder.blobs
+    blobs = call.journal.folder.blobs
 
     def keep() -> tuple[Text, str | None]:
         masked = call.masker.mask(prompt)
         return keep_text(blobs, masked), None if masked == prompt else blobs.put(prompt.encode())
 
-    return await call.runtime.journal.keep(keep)
+    return await call.journal.keep(keep)

@@ -1,7 +1,7 @@
-"""The one door: every tool call is validated, run, masked, bounded and recorded here."""
+"""The one function that every tool call passes: it validates, runs, masks, bounds and records."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from hashlib import sha256
 from typing import Any
 
@@ -9,14 +9,20 @@ import msgspec
 import trio
 from msgspec import Struct
 
-from gateway.actors.runtime import Runtime
+from gateway.actors.config import ConfigSnapshot, LiveConfig
+from gateway.actors.mailbox import Mailboxes
 from gateway.actors.supervisor import Supervisor
 from gateway.domain.events import ToolCalled
 from gateway.errors import Refusal, listed
-from gateway.store.journal import JournalFailed
+from gateway.masking import Masker
+from gateway.store.journal import Journal, JournalFailed
 from gateway.text import encodable, shorten
 from gateway.tools.arguments import Audit, is_small, validate
-from gateway.tools.context import RESULT_LIMIT, Call, Tool, new_id
+from gateway.tools.context import Call, Capacity, new_id
+from gateway.tools.definition import Tool
+from gateway.tools.paging import RESULT_LIMIT
+from gateway.tools.registry import tools_for
+from gateway.workspace.workspaces import Workspaces
 
 logger = logging.getLogger(__name__)
 
@@ -44,19 +50,27 @@ class Answer(Struct):
 
 class Dispatcher:
     def __init__(
-        self, runtime: Runtime, supervisor: Supervisor, tools: Iterable[Tool], *, read_only: bool
+        self,
+        config: LiveConfig,
+        journal: Journal,
+        supervisor: Supervisor,
+        mailboxes: Mailboxes,
+        workspaces: Workspaces,
     ) -> None:
-        self._runtime = runtime
-        self._supervisor = supervisor
-        self._known = {tool.name: tool for tool in tools}
-        self.tools = {
-            name: tool for name, tool in self._known.items() if tool.read_only or not read_only
-        }
+        self._config = config
+        self._journal = journal
+        self._reach = (journal, supervisor, mailboxes, workspaces, Capacity())
+        self._choose_tools(config.current)
+        config.listeners.append(self._choose_tools)
+
+    def _choose_tools(self, config: ConfigSnapshot) -> None:
+        self._known = {tool.name: tool for tool in tools_for(config.settings)}
+        self.tools = {n: t for n, t in self._known.items() if t.read_only or not config.read_only}
 
     async def call(
         self, name: str, arguments: Any, caller: Caller, malformed: str | None = None
     ) -> Answer:
-        """Raises JournalFailed rather than answer a call that it couldn't record.
+        """Answer a call once it is on disk. If it can't be recorded, raise JournalFailed.
 
         `malformed` says why the protocol has already rejected the call, which is only recorded.
         """
@@ -64,21 +78,14 @@ class Dispatcher:
         limit = CHATGPT_CALL_LIMIT_S if caller.session_id else CALL_LIMIT_S
 
         async def report_progress(message: str) -> None:
-            await caller.report_progress(self._runtime.masker.mask(message))
+            await caller.report_progress(call.config.masker.mask(message))
 
-        call = Call(
-            self._runtime,
-            self._supervisor,
-            new_id("call"),
-            caller.session_id,
-            self._runtime.masker.also([caller.session_id or ""]),
-            began + limit - 1,
-            report_progress,
-        )
+        who = (new_id("call"), caller.session_id)
+        call = Call(self._config.current, *self._reach, *who, began + limit - 1, report_progress)
         answer = Answer("cancelled")
         try:
             if malformed:
-                answer = self._refuse(Refusal("invalid_argument", malformed))
+                answer = _refuse(Refusal("invalid_argument", malformed), call.config.masker)
             else:
                 answer = await self._serve(call, name, arguments)
         finally:
@@ -88,18 +95,21 @@ class Dispatcher:
 
     async def _serve(self, call: Call, name: str, arguments: Any) -> Answer:
         try:
-            tool = self._find(name)
             with trio.move_on_at(call.deadline + 0.5):
+                if name not in self.tools or self.tools[name].needs_config:
+                    call.config = await self._config.latest()
+                tool = self._find(name)
                 result = await tool.run(call, validate(tool, arguments))
-                return self._accept(result)
+                return _accept(result, call.config.masker)
             raise Refusal("limit", "This took too long. Narrow the request, or try again.")
         except Refusal as refusal:
-            return self._refuse(refusal)
+            return _refuse(refusal, call.config.masker)
         except JournalFailed:
             raise
         except Exception:
             logger.exception("The tool %s failed", name)
-            return self._refuse(Refusal("internal", "The gateway failed. See its console."))
+            failure = Refusal("internal", "The gateway failed. See its console.")
+            return _refuse(failure, call.config.masker)
 
     def _find(self, name: str) -> Tool:
         if name in self.tools:
@@ -109,31 +119,15 @@ class Dispatcher:
             raise Refusal("denied", message)
         raise Refusal("not_found", f"There is no such tool. Use one of: {listed(self.tools)}.")
 
-    def _accept(self, result: Struct) -> Answer:
-        text = msgspec.json.encode(result).decode()
-        structured = msgspec.json.decode(text)
-        if self._runtime.masker.may_find(text):
-            structured = self._runtime.masker.mask_json(structured)
-            text = msgspec.json.encode(structured).decode()
-        if len(text) > RESULT_LIMIT:
-            raise Refusal("limit", "The result is too large. Ask for less.")
-        return Answer("ok", text, structured)
-
-    def _refuse(self, refusal: Refusal) -> Answer:
-        message = shorten(self._runtime.masker.mask(encodable(refusal.message[:20_000])), 4000)
-        text = msgspec.json.encode({"error": {"code": refusal.code, "message": message}}).decode()
-        return Answer(refusal.code, text, message=message)
-
     async def _record(
         self, call: Call, name: str, arguments: Any, caller: Caller, answer: Answer, began: float
     ) -> None:
-        runtime = self._runtime
         sent = answer.text.encode()
-        audit = Audit(runtime.masker, runtime.folder.blobs, caller.session_id)
+        audit = Audit(call.config.masker, self._journal.folder.blobs, caller.session_id)
         if is_small(arguments):
             kept = audit.arguments(arguments)
         else:
-            kept = await runtime.journal.keep(lambda: audit.arguments(arguments))
+            kept = await self._journal.keep(lambda: audit.arguments(arguments))
 
         def named(key: str) -> str | None:
             value = kept.get(key) if isinstance(kept, dict) else None
@@ -155,4 +149,21 @@ class Dispatcher:
             thread_id=call.thread_id or named("thread_id"),
             task_id=call.task_id or named("task_id"),
         )
-        answer.receipt = (await runtime.journal.commit(event)).receipt
+        answer.receipt = (await self._journal.commit(event))[0].receipt
+
+
+def _accept(result: Struct, masker: Masker) -> Answer:
+    text = msgspec.json.encode(result).decode()
+    structured = msgspec.json.decode(text)
+    if masker.may_find(text):
+        structured = masker.mask_json(structured)
+        text = msgspec.json.encode(structured).decode()
+    if len(text) > RESULT_LIMIT:
+        raise Refusal("limit", "The result is too large. Ask for less.")
+    return Answer("ok", text, structured)
+
+
+def _refuse(refusal: Refusal, masker: Masker) -> Answer:
+    message = shorten(masker.mask(encodable(refusal.message[:20_000])), 4000)
+    text = msgspec.json.encode({"error": {"code": refusal.code, "message": message}}).decode()
+    return Answer(refusal.code, text, message=message)

@@ -7,7 +7,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.errors import Refusal
-from gateway.tools.context import PAGE_BUDGET, Call, Cursor, from_cursor, page, to_cursor, tool
+from gateway.tools.context import Call
+from gateway.tools.definition import tool
+from gateway.tools.paging import PAGE_BUDGET, Cursor, from_cursor, page, to_cursor
 from gateway.tools.places import InProject, LineNumber, Place, RelativePath, check_range, in_place
 from gateway.workspace.files import paths, search
 from gateway.workspace.files.listing import Entry, Listing
@@ -87,9 +89,7 @@ async def read_file(call: Call, args: ReadFile) -> FileLines:
     def work(place: Place) -> FileLines:
         path = place.policy.admit(args.relative_path, is_file=True)
         with place.policy.open(path) as file:
-            part = read_lines(
-                file, args.start_line, args.end_line, PAGE_BUDGET, call.runtime.masker
-            )
+            part = read_lines(file, args.start_line, args.end_line, PAGE_BUDGET, call.config.masker)
         note = (
             f"Go on with start_line={part.end_line + 1}."
             if part.end_line < part.total_lines
@@ -152,7 +152,7 @@ async def search_code(call: Call, args: SearchCode) -> Matches:
         place.policy.admit("")
         with (
             place.rules() as git,
-            closing(search.search(git, place.policy, query, call.runtime.masker)) as found,
+            closing(search.search(git, place.policy, query, call.config.masker)) as found,
         ):
             matches, more = page(islice(found, skip, None), limit)
         call.files += [match.path for match in matches]

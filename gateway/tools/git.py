@@ -7,19 +7,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.actors.isolation import review, snapshots_of
 from gateway.errors import Refusal
 from gateway.text import fit, shorten
-from gateway.tools.context import (
-    PAGE_BUDGET,
-    Call,
-    Cursor,
-    fields_of,
-    from_cursor,
-    page,
-    to_cursor,
-    tool,
-)
+from gateway.tools.context import Call
+from gateway.tools.definition import fields_of, tool
+from gateway.tools.paging import PAGE_BUDGET, Cursor, from_cursor, page, to_cursor
 from gateway.tools.places import InProject, LineNumber, Place, RelativePath, check_range, in_place
 from gateway.workspace.files import paths
 from gateway.workspace.files.policy import Policy
@@ -73,10 +65,10 @@ async def git_status(call: Call, args: InProject) -> Status:
 
 
 def _statuses(place: Place, branch: history.Branch) -> Generator[history.FileStatus | None]:
-    if place.copy_of is None:
+    if place.copy is None:
         yield from history.status(place.repository(), place.policy, branch)
         return
-    for change in review(place.runtime, place.copy_of).comparison.changes():
+    for change in place.copy.review().comparison.changes():
         path, *source = map(paths.shown, change.names)
         name = history.STATUS_NAMES.get(change.status, "modified")
         is_blocked = any(map(place.policy.blocks, change.names))
@@ -114,16 +106,16 @@ async def git_diff(call: Call, args: GitDiff) -> WorkingDiff:
 
     def work(place: Place) -> WorkingDiff:
         request = diff_request(call, place.policy, args.relative_path, args.max_chars, args.cursor)
-        if place.copy_of:
+        if place.copy:
             if args.base != "HEAD":
                 raise Refusal("invalid_argument", "In a thread's copy, leave `base` out.")
-            found = review(place.runtime, place.copy_of)
-            masker = place.runtime.masker.also(dotenv_secrets(place.project.path))
+            found = place.copy.review()
+            masker = call.config.masker.also(dotenv_secrets(place.project.path))
             diff = as_diff(
                 call,
                 *diffs.read_page(found.comparison, place.policy, replace(request, masker=masker)),
             )
-            unrecorded = snapshots_of(place.runtime, place.copy_of).unrecorded()
+            unrecorded = place.copy.snapshots.unrecorded()
             allowed = (
                 p
                 for p in unrecorded
@@ -161,7 +153,7 @@ async def git_log(call: Call, args: GitLog) -> Log:
     def work(place: Place) -> Log:
         path, limit = place.policy.admit(args.relative_path), min(args.limit, MAX_COMMITS)
         ref = None if args.ref == "HEAD" else args.ref
-        found = history.log(place.repository(), ref, path, limit + 1, call.runtime.masker)
+        found = history.log(place.repository(), ref, path, limit + 1, call.config.masker)
         commits, more = page(found, limit)
         return Log(
             commits,
@@ -195,7 +187,7 @@ async def git_show(call: Call, args: GitShow) -> Shown:
 
     def work(place: Place) -> Shown:
         request = diff_request(call, place.policy, args.relative_path, args.max_chars, args.cursor)
-        repository, masker = place.repository(), call.runtime.masker
+        repository, masker = place.repository(), call.config.masker
         commit = repository.commit(args.commit)
         sides = (repository.parent(commit), commit)
         comparison = diffs.Comparison(repository.git, sides, repository.prefix)
@@ -235,8 +227,8 @@ async def git_blame(call: Call, args: GitBlame) -> Blame:
             content = file.read(MAX_BLAME_BYTES + 1)
             if len(content) > MAX_BLAME_BYTES:
                 raise Refusal("limit", "This file is too large to blame. Use git_log on it.")
-            part = read_lines(file, first, args.end_line, PAGE_BUDGET, call.runtime.masker)
-        whole = call.runtime.masker.mask(part.content)
+            part = read_lines(file, first, args.end_line, PAGE_BUDGET, call.config.masker)
+        whole = call.config.masker.mask(part.content)
         texts = [shorten(text, 500) for text in whole.split("\n")[: part.end_line - first + 1]]
         blamed = (
             history.blame(repository, path, content, first, texts[:MAX_BLAME_LINES])
@@ -259,7 +251,7 @@ def diff_request(
 ) -> diffs.Request:
     start = divmod(from_cursor("diff", cursor), 1 << 36)
     budget = min(max(max_chars, MIN_DIFF_CHARS), MAX_DIFF_CHARS)
-    return diffs.Request(policy.admit(path), start, budget, call.runtime.masker)
+    return diffs.Request(policy.admit(path), start, budget, call.config.masker)
 
 
 def as_diff(call: Call, found: Page, hidden: int) -> Diff:

@@ -14,22 +14,11 @@ from gateway.store import outputs
 from gateway.store.folder import StateFolder
 from gateway.store.index import Index
 from gateway.store.views import TaskView, ThreadView, task_view, thread_view
-from gateway.text import encodable, fit
-from gateway.tools.context import (
-    PAGE_BUDGET,
-    Arguments,
-    Call,
-    Cursor,
-    ProjectId,
-    TaskId,
-    ThreadId,
-    fields_of,
-    from_cursor,
-    page,
-    to_cursor,
-    tool,
-)
+from gateway.text import encodable, fit, json_length
+from gateway.tools.context import Call
+from gateway.tools.definition import Arguments, ProjectId, TaskId, ThreadId, fields_of, tool
 from gateway.tools.delegation import OneTask, full_view
+from gateway.tools.paging import PAGE_BUDGET, Cursor, from_cursor, page, to_cursor
 
 MAX_LISTED = 100
 MAX_STEPS_A_PAGE = 200
@@ -38,7 +27,7 @@ Limit = Annotated[int, Meta(ge=1, description=f"At most {MAX_LISTED}.")]
 Part = Literal["steps", "prompt", "result", "stdout", "stderr"]
 
 
-@tool("Get a task", read_only=True)
+@tool("Get a task", read_only=True, needs_config=False)
 async def get_task(call: Call, args: OneTask) -> TaskView:
     """A task as it stands now: status, latest step, result, error and usage. To wait for it, use
     await_task rather than calling this again and again."""
@@ -68,7 +57,7 @@ async def list_tasks(call: Call, args: ListTasks) -> Tasks:
 
     def query(index: Index) -> Tasks:
         _check_project(call, index, args.project_id)
-        found = index.tasks(
+        found = index.tasks.newest(
             limit + 1,
             before,
             status=args.status,
@@ -78,7 +67,7 @@ async def list_tasks(call: Call, args: ListTasks) -> Tasks:
         views, more = page(map(task_view, found), limit)
         return Tasks(views, to_cursor("tasks", found[len(views) - 1].queued.seq) if more else None)
 
-    return await call.runtime.journal.read(query)
+    return await call.journal.read(query)
 
 
 class OneThread(Arguments):
@@ -87,19 +76,24 @@ class OneThread(Arguments):
 
 class ThreadWithTasks(ThreadView):
     tasks: list[TaskView]
+    checks: list[TaskView]
 
 
 @tool("Get a thread", read_only=True)
 async def get_thread(call: Call, args: OneThread) -> ThreadWithTasks:
-    """A thread, with its latest tasks, newest first and with shortened results."""
+    """A thread, with its latest tasks and the latest checks of its copy, newest first and with
+    shortened results."""
 
     def query(index: Index) -> ThreadWithTasks:
         thread = find_thread(index, args.thread_id)
         call.project_id = thread.project_id
-        tasks, _ = page(map(task_view, index.tasks(20, thread_id=thread.thread_id)), 20)
-        return ThreadWithTasks(**fields_of(thread_view(thread)), tasks=tasks)
+        turns = index.tasks.newest(20, thread_id=thread.thread_id, kind="agent")
+        ran = index.tasks.newest(3, thread_id=thread.thread_id, kind="check")
+        checks = list(map(task_view, ran))
+        tasks, _ = page(map(task_view, turns), 20, PAGE_BUDGET - json_length(checks))
+        return ThreadWithTasks(**fields_of(thread_view(thread)), tasks=tasks, checks=checks)
 
-    return await call.runtime.journal.read(query)
+    return await call.journal.read(query)
 
 
 class ListThreads(Arguments):
@@ -121,12 +115,14 @@ async def list_threads(call: Call, args: ListThreads) -> Threads:
 
     def query(index: Index) -> Threads:
         _check_project(call, index, args.project_id)
-        found = index.threads(limit + 1, before, status=args.status, project_id=args.project_id)
+        found = index.threads.newest(
+            limit + 1, before, status=args.status, project_id=args.project_id
+        )
         views, more = page(map(thread_view, found), limit)
         last = found[len(views) - 1].opened.seq if more else None
         return Threads(views, to_cursor("threads", last) if last else None)
 
-    return await call.runtime.journal.read(query)
+    return await call.journal.read(query)
 
 
 class ReadOutput(Arguments):
@@ -152,13 +148,13 @@ async def read_task_output(call: Call, args: ReadOutput) -> OutputPage:
     call.concerns(task)
     start = from_cursor(args.part, args.cursor)
     if args.part == "steps":
-        found = await call.runtime.journal.read(
-            lambda index: index.steps(task, start, MAX_STEPS_A_PAGE + 1)
+        found = await call.journal.read(
+            lambda index: index.tasks.steps(task, start, MAX_STEPS_A_PAGE + 1)
         )
         steps, more = page(found, MAX_STEPS_A_PAGE)
         answer, end = OutputPage(None, False, more, steps=steps), start + len(steps)
     else:
-        folder = call.runtime.folder
+        folder = call.journal.folder
         text, end, more = await trio.to_thread.run_sync(_text_page, folder, task, args.part, start)
         answer = OutputPage(None, False, more, text=text)
     answer.done = not more and (task.outcome is not None or args.part == "prompt")
@@ -170,13 +166,13 @@ TOOLS = [get_task, list_tasks, get_thread, list_threads, read_task_output]
 
 
 def _check_project(call: Call, index: Index, project_id: str | None) -> None:
-    """A project that has left the config still has a history."""
-    if project_id is not None and not index.tasks(1, project_id=project_id):
-        call.runtime.settings.project(project_id)
+    """Refuse an unknown project. One that has left the config still has a history."""
+    if project_id is not None and not index.tasks.newest(1, project_id=project_id):
+        call.config.settings.project(project_id)
 
 
 def _text_page(folder: StateFolder, task: Task, part: Part, start: int) -> tuple[str, int, bool]:
-    """The text from a byte offset, the offset after it, and whether more is there already."""
+    """Return the text from a byte offset, the offset after it, and whether more is there."""
     try:
         data = _read_part(folder, task, part, start, PAGE_BUDGET + 1)
     except FileNotFoundError:

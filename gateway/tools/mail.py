@@ -1,30 +1,23 @@
 """The three tools of each configured mailbox."""
 
 import re
-from functools import partial
 from itertools import starmap
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.actors.post import Chat, Letters, Post
+from gateway.actors import mailbox
 from gateway.errors import Refusal
+from gateway.mail import conversation
+from gateway.mail.conversation import Conversation
 from gateway.mail.message import Message, one_line
 from gateway.masking import Masker
+from gateway.settings import Mailbox
 from gateway.text import fit, shorten
-from gateway.tools.context import (
-    PAGE_BUDGET,
-    Arguments,
-    Call,
-    Cursor,
-    Tool,
-    conversation_of,
-    from_cursor,
-    page,
-    to_cursor,
-    tool,
-)
+from gateway.tools.context import Call, conversation_of
+from gateway.tools.definition import Arguments, Tool, tool
+from gateway.tools.paging import PAGE_BUDGET, Cursor, from_cursor, page, to_cursor
 
 MAX_REPLIES = 50
 MAX_MESSAGE_LENGTH = 200_000
@@ -83,30 +76,39 @@ class Sent(Struct):
     deduplicated: bool
 
 
-def tools_of(post: Post) -> list[Tool]:
+def tools_of(agent: str, settings: Mailbox) -> list[Tool]:
+    def chat_of(call: Call, args: InMailbox) -> Conversation:
+        session_id = _session_id(call, args)
+        return Conversation(agent, settings, conversation_of(session_id), session_id)
+
     @tool("Check for mail from {name}", read_only=True)
     async def status(call: Call, args: InMailbox) -> MailStatus:
         """This conversation's mailbox with the long-running agent {name}. `pending` counts messages
         that it has yet to answer, `unread` the replies that {name}_replies would return, and
         `skipped` the files that can't be read yet."""
-        chat = _chat(call, args)
-        unread = await post.unread(chat)
-        pending, skipped = await post.pending(chat.mailbox)
+        chat = chat_of(call, args)
+        unread = await call.mailboxes.unread(chat)
+        pending, skipped = await call.mailboxes.in_thread(chat.pending)
         return MailStatus(pending, unread.count, chat.mailbox, unread.skipped + skipped)
 
     @tool("Read replies from {name}", read_only=True, idempotent=False)
     async def replies(call: Call, args: GetReplies) -> Replies:
         """New messages from the agent {name} to this conversation, oldest first. Each is returned
         only once, so pass them on to the user. Call again while `remaining` is above 0."""
-        chat, limit = _chat(call, args), min(args.limit, MAX_REPLIES)
-        fitting, next_cursor = partial(_fitting, call.masker), None
+        chat, limit = chat_of(call, args), min(args.limit, MAX_REPLIES)
+        mailboxes, masker = call.mailboxes, call.masker
         if args.again:
-            skip = from_cursor("again", args.cursor)
-            taken, has_more = await post.again(chat, limit, skip, fitting)
-            left = await post.unread(chat)
-            next_cursor = to_cursor("again", skip + len(taken)) if has_more else None
+            skip, ids = from_cursor("again", args.cursor), await mailboxes.handed_over(chat, limit)
+            found = (await mailboxes.in_thread(lambda: chat.replies(ids[::-1])))[skip:]
+            left = await mailboxes.unread(chat)
         else:
-            taken, left = await post.hand_over(chat, limit, call.call_id, fitting)
+            command = mailbox.HandOver(
+                chat, limit, lambda unread: len(_fitting(masker, unread)), call.call_id
+            )
+            left = await mailboxes.hand_over(command)
+            skip, found = 0, left.first
+        taken = await mailboxes.in_thread(lambda: _fitting(masker, found))
+        next_cursor = to_cursor("again", skip + len(taken)) if len(taken) < len(found) else None
         call.files += [f"mailboxes/{chat.mailbox}/outbox/{chat.logged(r.id)}" for r in taken]
         note = None
         if any(reply.truncated for reply in taken):
@@ -119,30 +121,31 @@ def tools_of(post: Post) -> list[Tool]:
         """Leaves a message for the agent {name}, which answers in its own time, perhaps hours
         later. Don't wait: check {name}_status when the user asks. The same message within a minute
         is sent only once."""
-        chat = _chat(call, args)
+        chat = chat_of(call, args)
         if not args.message.strip():
             raise Refusal("invalid_argument", "The message is empty.")
         if len(args.message) > MAX_MESSAGE_LENGTH:
             raise Refusal(
                 "limit", f"A message may have {MAX_MESSAGE_LENGTH:,} characters. Split it."
             )
-        subject = one_line(args.subject or "") or f"Message from {post.settings.sender}"
+        subject = one_line(args.subject or "") or f"Message from {settings.sender}"
         masker = call.masker.also([chat.session_id])
-        id_, repeated = await post.send(chat.mailbox, subject, args.message, call.call_id, masker)
-        return Sent(id_, chat.mailbox, repeated)
+        command = mailbox.Send(chat, subject, args.message, masker, call.call_id)
+        sent = await call.mailboxes.send(command)
+        return Sent(sent.id, chat.mailbox, sent.was_sent_before)
 
     return [
         replace(
             each,
-            name=f"{post.agent}_{each.name}",
-            title=each.title.format(name=post.agent),
-            description=each.description.format(name=post.agent),
+            name=f"{agent}_{each.name}",
+            title=each.title.format(name=agent),
+            description=each.description.format(name=agent),
         )
-        for each in (status, replies, *([send] if post.settings.send else []))
+        for each in (status, replies, *([send] if settings.send else []))
     ]
 
 
-def _chat(call: Call, args: InMailbox) -> Chat:
+def _session_id(call: Call, args: InMailbox) -> str:
     if args.session_id and re.fullmatch(r"cgpt-[0-9a-f]{16}", args.session_id.strip().lower()):
         raise Refusal(
             "invalid_argument",
@@ -156,11 +159,11 @@ def _chat(call: Call, args: InMailbox) -> Chat:
             "This client names no conversation. Pass `session_id`: any text, and the same one for "
             "the rest of this conversation.",
         )
-    return Chat(conversation_of(session_id), session_id)
+    return session_id
 
 
-def _fitting(masker: Masker, letters: Letters) -> list[Reply]:
-    """As many as one result holds. Only a reply that is too long by itself is cut."""
+def _fitting(masker: Masker, found: conversation.Replies) -> list[Reply]:
+    """Return as many as one result holds. Only a reply that is too long by itself is cut."""
 
     def reply(id_: str, message: Message) -> Reply:
         whole = masker.mask(message.body)
@@ -169,4 +172,4 @@ def _fitting(masker: Masker, letters: Letters) -> list[Reply]:
         answers = message.in_reply_to and shorten(message.in_reply_to, 255)
         return Reply(id_, subject, body, message.timestamp, answers, len(body) < len(whole))
 
-    return page(starmap(reply, letters), len(letters))[0]
+    return page(starmap(reply, found), len(found))[0]

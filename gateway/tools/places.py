@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Annotated, TypeVar
 
-import trio
 from msgspec import Meta, Struct
 
-from gateway.actors.isolation import require_copy
-from gateway.actors.runtime import Runtime
-from gateway.domain.states import Thread
 from gateway.errors import Refusal
 from gateway.settings import Project
-from gateway.tools.context import Arguments, Call, ProjectId
+from gateway.tools.context import Call
+from gateway.tools.definition import Arguments, ProjectId
+from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.files.policy import Policy
 from gateway.workspace.git.command import Git
 from gateway.workspace.git.repository import Repository, find_repository, git_for_files
@@ -35,40 +32,37 @@ class InProject(Arguments, kw_only=True):
 class Place(Struct, frozen=True):
     project: Project
     policy: Policy  # of the folder to look in
-    copy_of: Thread | None  # the thread, if that folder is its copy
-    runtime: Runtime
+    copy: ThreadCopy | None  # if that folder is a thread's copy
 
     def repository(self) -> Repository:
-        """History always comes from the project's own repository."""
+        """Return the project's own repository, which all history comes from."""
         self.policy.admit("")
         return find_repository(self.project.path)
 
     def rules(self) -> AbstractContextManager[Git]:
-        """git, for the folder's ignore rules. A copy's own `.git` is never trusted."""
-        if self.copy_of:
-            return nullcontext(
-                self.runtime.snapshots(self.copy_of.project_id, self.policy.root).git
-            )
+        """Give git with the folder's ignore rules. A copy's own `.git` is never trusted."""
+        if self.copy:
+            return nullcontext(self.copy.snapshots.git)
         return git_for_files(self.policy.root)
 
 
 async def in_place(call: Call, args: InProject, work: Callable[[Place], T]) -> T:
-    """Do blocking work in a project. However slow it is, other kinds of call find a thread."""
-    runtime = call.runtime
-    project = runtime.settings.project(args.project_id)
+    """Do blocking work in the project or the copy that the arguments name."""
+    settings = call.config.settings
+    project = settings.project(args.project_id)
     thread = await call.supervisor.thread(args.thread_id) if args.thread_id else None
     if thread and (thread.project_id, thread.project_path) != (args.project_id, str(project.path)):
         message = f"That thread works in the project {thread.project_id!r}."
         raise Refusal("invalid_argument", message)
 
     def run() -> T:
-        copy_of = thread if thread and thread.isolation == "copy" else None
-        if copy_of:
-            require_copy(copy_of)
-        folder = Path(copy_of.cwd) if copy_of else project.path
-        return work(Place(project, runtime.policy(args.project_id, folder), copy_of, runtime))
+        if thread is None or thread.isolation != "copy":
+            return work(Place(project, call.workspaces.policy(project, project.path), None))
+        copy = ThreadCopy(call.workspaces, settings, thread)
+        copy.require_baseline()
+        return work(Place(project, copy.policy, copy))
 
-    return await trio.to_thread.run_sync(run, limiter=runtime.project_work, abandon_on_cancel=True)
+    return await call.in_project_thread(run)
 
 
 def check_range(first: int, last: int | None) -> None:

@@ -6,7 +6,7 @@ import msgspec
 
 
 def schema_of(kind: type) -> dict[str, Any]:
-    """msgspec refers to definitions, even at the root, where clients want an object. Inline all."""
+    """Return a schema with no `$ref`. msgspec puts one at the root, which clients refuse."""
     schema = msgspec.json.schema(kind)
     definitions = schema.pop("$defs")
 

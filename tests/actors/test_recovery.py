@@ -1,5 +1,6 @@
 import signal
 
+import psutil
 import pytest
 
 from tests.support.site import WINDOWS, eventually, is_alive
@@ -19,7 +20,7 @@ def answers(gateway):
     ]
 
 
-def test_a_killed_gateway_loses_nothing_and_runs_nothing_twice(site, serve):
+def test_a_gateway_killed_with_its_runner_loses_nothing_and_runs_nothing_twice(site, serve):
     site.settings["limits"] = {"running_tasks": 1}
     gateway = serve()
     done = gateway.finish(gateway.create("say early"))
@@ -33,11 +34,13 @@ def test_a_killed_gateway_loses_nothing_and_runs_nothing_twice(site, serve):
         lambda: gateway.call("read_task_output", task_id=running["task_id"], part="stdout")["text"]
     )
     gateway.kill()
+    psutil.Process(site.events("runner_started")[-1]["pid"]).kill()
 
     gateway = serve()
-    assert not any(map(is_alive, site.notes("pids")))
     assert gateway.finish(done) == done
-    assert gateway.finish(running)["status"] == "interrupted"
+    lost = gateway.finish(running)
+    assert (lost["status"], "runner was killed" in lost["note"]) == ("interrupted", True)
+    assert not any(map(is_alive, site.notes("pids")))
     assert (
         gateway.call("read_task_output", task_id=running["task_id"], part="stdout")["text"]
         == "so far\nand"

@@ -3,8 +3,8 @@ import sys
 import pytest
 import trio
 
-from gateway.actors import run, turn
-from gateway.runner import child
+from gateway.actors import output, runs, turn
+from gateway.runner import client
 from tests.support.local import open_local, until
 from tests.support.site import DATA, PUPPET, TOKEN, is_alive
 
@@ -22,7 +22,8 @@ async def test_a_task_runs_in_its_project_and_keeps_its_output(site, local):
     assert (task["status"], task["result"], task["exit_code"]) == ("succeeded", "grüße\n", 0)
     assert await local.text(task, "stderr") == "careful\n"
     assert [event["type"] for event in site.events() if event["type"] != "tool_called"] == [
-        *("log_created", "task_queued", "task_started", "process_spawned", "task_finished")
+        *("log_created", "task_queued", "task_started"),
+        *("runner_started", "process_spawned", "task_finished"),
     ]
     assert site.events("task_queued")[0]["call_id"] == site.events("tool_called")[0]["call_id"]
 
@@ -62,8 +63,7 @@ async def test_the_agent_gets_the_prompt_that_the_log_masks(site, local):
     assert secret not in str(site.events())
 
 
-async def test_cancelling_leaves_no_process(site, local, monkeypatch):
-    monkeypatch.setattr(child, "GRACE_S", 0.2)
+async def test_cancelling_leaves_no_process(site, local):
     task = await local.create("stubborn\ndetach pids\nhide pids\npid pids\nwait never")
     await until(lambda: len(site.notes("pids")) == 3)
     assert all(map(is_alive, site.notes("pids")))
@@ -96,7 +96,7 @@ async def test_an_agent_that_never_reads_a_large_prompt_still_ends(site):
 
 
 async def test_an_agent_that_hangs_after_its_result_succeeds(local, monkeypatch):
-    monkeypatch.setattr(run, "LINGER_S", 0.1)
+    monkeypatch.setattr(runs, "LINGER_S", 0.1)
     task = await local.do(f"cat {CODEX_ANSWER}\nwait never", "codex")
     assert (task["status"], task["result"]) == ("succeeded", "ECHO: hello world")
 
@@ -112,7 +112,7 @@ async def test_garbage_and_a_huge_line_are_passed_over(site, local):
 
 
 async def test_endless_output_hits_the_limit(local, monkeypatch):
-    monkeypatch.setattr(run, "MAX_OUTPUT_BYTES", 1 << 20)
+    monkeypatch.setattr(client, "MAX_OUTPUT_BYTES", 1 << 20)
     assert (await local.do("megabytes 100000"))["error"]["code"] == "output_limit"
 
 
@@ -120,13 +120,14 @@ async def test_steps_are_live_and_capped(site, local):
     line = '{"type":"error","message":"again"}\n'
     (site.project / "many").write_text(line * 1500)
     task = await local.create("cat many\nwait never", "codex")
-    await until(lambda: len(site.events("step_recorded")) == run.MAX_STEPS)
+    await until(lambda: len(site.events("step_recorded")) == output.MAX_STEPS)
+    await local.call("list_agents")  # its event is indexed after the steps, so they are too
     live = await local.call("read_task_output", task_id=task["task_id"])
     assert (live["steps"][0]["text"], live["done"]) == ("again", False)
     await local.call("cancel_task", task_id=task["task_id"])
     pages = await local.pages("read_task_output", task_id=task["task_id"])
     steps = [step for page in pages for step in page["steps"]]
-    assert len(steps) == run.MAX_STEPS
+    assert len(steps) == output.MAX_STEPS
     assert "only in stdout" in steps[-1]["text"]
 
 

@@ -46,7 +46,7 @@ def assert_repairable(folder, *receipt):
     assert run(folder, "verify", *receipt).exit_code == 1
     assert run(folder, "repair", "--yes", *receipt).exit_code == 0
     with Store(folder) as store:
-        assert store.read(lambda index: index.unfinished()) == []
+        assert store.read(lambda index: index.tasks.unfinished()) == []
     report = verify(folder)
     assert report.ok
     assert contents(folder.root / report.repairs[0].kept_in / "events") == damaged

@@ -97,3 +97,9 @@ def test_a_config_in_the_current_folder_is_ignored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(loading, "user_config_path", lambda: tmp_path / "absent.yaml")
     assert config.find(None) == (ROOT / "config" / "projects.yaml").resolve()
+
+
+def test_one_accent_in_a_windows_code_page_names_the_right_folder(tmp_path):
+    path = tmp_path / "projects.yaml"
+    path.write_bytes("projects:\n  shop: {path: très}\n".encode("cp1252"))
+    assert config.load(path).settings.projects["shop"].path.name == "très"

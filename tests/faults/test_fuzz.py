@@ -20,7 +20,6 @@ from gateway.domain.tags import blobs_of, tags_of
 from gateway.errors import ConfigError, Refusal
 from gateway.mail import message
 from gateway.masking import Masker
-from gateway.settings import Agent
 from gateway.text import decode
 from gateway.workspace.files import paths, search
 from gateway.workspace.git import command as git
@@ -103,7 +102,7 @@ def test_any_event_that_decodes_can_be_tagged_and_told(data):
     st.sampled_from([0, 1, None]),
 )
 def test_any_cli_output_gives_a_verdict_that_can_be_stored(output, name, exit_code):
-    adapter = ADAPTERS[name](Agent(name), None, "0" * 8)
+    adapter = ADAPTERS[name](None, "0" * 8)
     steps = [step for line in output.split(b"\n") for step in adapter.read(line)]
     verdict = adapter.verdict(exit_code, "")
     assert verdict.error or exit_code != 1

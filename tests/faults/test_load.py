@@ -12,10 +12,10 @@ import httpx2
 import pytest
 import trio
 
-from gateway.actors.runtime import MAX_WAITING_CALLS
 from gateway.server.bodies import LARGE_AT_ONCE, BoundedBodies
 from gateway.server.loopback import MAX_CONNECTIONS
 from gateway.server.routes import MAX_EVENT_STREAMS
+from gateway.tools.context import MAX_WAITING_CALLS
 from tests.support.site import TOKEN, eventually
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it sets Linux's resource limits")
@@ -245,11 +245,9 @@ def test_a_full_disk_stops_the_gateway_before_an_unrecorded_result_leaves(site, 
 
 
 @linux_only
-def test_a_disk_that_a_tasks_output_fills_stops_the_gateway_too(site, serve):
+def test_a_task_whose_output_fills_the_disk_is_stopped_and_says_why(site, serve):
     gateway = serve(command=limited("RLIMIT_FSIZE", 2 << 20))
-    task = gateway.create("wait go\nmegabytes 3")
-    (site.project / "go").touch()
-    assert gateway.runner.wait(60) == 1
-    assert "Free some space" in gateway.output()
+    task = gateway.finish(gateway.create("note ran once\nmegabytes 3\nwait never"))
+    assert (task["status"], site.notes("ran")) == ("interrupted", ["once"])
+    assert "could not be saved (File too large)" in task["note"]
     assert "Traceback" not in gateway.output()
-    assert serve().finish(task)["status"] == "interrupted"

@@ -2,7 +2,6 @@
 
 import threading
 from collections import Counter
-from functools import partial
 from itertools import count
 
 import trio
@@ -23,11 +22,17 @@ from gateway.store.folder import StateFolder
 from tests.support.local import open_local, together
 from tests.support.site import Site
 
-RUNNING, QUEUED, TIMEOUT_S = 2, 4, 3
+RUNNING, QUEUED = 2, 4
+ENDINGS = {
+    ("exited", 0): "succeeded",
+    ("exited", 1): "failed",
+    ("timed_out",): "timed_out",
+    ("runner_lost",): "interrupted",
+}
 
 
 class Loop:
-    """A gateway on a trio loop in another thread, whose clock moves only when told."""
+    """A gateway on a trio loop in another thread, whose clock stands still."""
 
     def __init__(self, site):
         self.clock = trio.testing.MockClock()
@@ -43,6 +48,7 @@ class Loop:
         async with open_local(site) as self.local:
             ready.set()
             await self._stop.wait()
+            await self.local.stop(keep_tasks=self._keep_tasks)
 
     def do(self, action):
         """Await it on the loop, then let everything that follows from it happen."""
@@ -57,7 +63,8 @@ class Loop:
 
         return trio.from_thread.run(settled, trio_token=self._token)
 
-    def stop(self):
+    def stop(self, keep_tasks=False):
+        self._keep_tasks = keep_tasks
         self._token.run_sync_soon(self._stop.set)
         self._thread.join()
 
@@ -68,7 +75,6 @@ class Gateway(RuleBasedStateMachine):
     def __init__(self, site, processes):
         super().__init__()
         site.settings["limits"] = {"running_tasks": RUNNING, "queued_tasks": QUEUED}
-        site.settings["agents"]["puppet"]["timeout_s"] = TIMEOUT_S
         self.site, self.processes, self.loop = site, processes, Loop(site)
         self.final, self.keyed, self.running = {}, {}, []
 
@@ -108,28 +114,21 @@ class Gateway(RuleBasedStateMachine):
 
         made, *closed = self.loop.do(calls)
         assert [thread["status"] for thread in closed] == ["closed"] * close
-        return made if "task_id" in made else multiple()
+        return made if "task_id" in made and not close else multiple()  # either may come first
 
     @rule(task=tasks)
     def cancel(self, task):
         expected = self.final.get(task["task_id"], "cancelled")
         assert self.call("cancel_task", task_id=task["task_id"])["status"] == expected
 
-    @rule(which=st.integers(0, RUNNING), code=st.sampled_from([0, 0, 1]))
-    def exit(self, which, code):
+    @rule(which=st.integers(0, RUNNING), how=st.sampled_from([*ENDINGS, ("exited", 0)]))
+    def end(self, which, how):
+        async def end(task):
+            self.processes.end(task["task_id"], *how)
+
         for task in self.running[which : which + 1]:
-            self.loop.do(partial(self.processes.alive[task["task_id"]].send, code))
-            assert self.status(task) == ("failed" if code else "succeeded")
-
-    @rule()
-    def time_passes(self):
-        async def one_second():
-            self.loop.clock.jump(1)
-            await trio.lowlevel.checkpoint()
-
-        for _ in range(TIMEOUT_S):
-            self.loop.do(one_second)
-        assert {self.status(task) for task in self.running} <= {"timed_out"}
+            self.loop.do(lambda task=task: end(task))
+            assert self.status(task) == ENDINGS[how]
 
     @rule()
     def restart(self):
@@ -138,6 +137,17 @@ class Gateway(RuleBasedStateMachine):
         self.loop = Loop(self.site)
         assert {self.status(task) for task in self.running} <= {"interrupted"}
 
+    @rule(meanwhile=st.sampled_from([None, *ENDINGS]))
+    def restart_keeping_the_tasks(self, meanwhile):
+        self.loop.stop(keep_tasks=True)
+        expected = {task["task_id"]: "running" for task in self.running}
+        for task in self.running[:1] if meanwhile else ():
+            self.processes.end(task["task_id"], *meanwhile)
+            expected[task["task_id"]] = ENDINGS[meanwhile]
+        self.loop = Loop(self.site)
+        self.loop.do(trio.lowlevel.checkpoint)
+        assert {task["task_id"]: self.status(task) for task in self.running} == expected
+
     @invariant()
     def the_rules_hold(self):
         self.loop.do(trio.lowlevel.checkpoint)
@@ -145,7 +155,7 @@ class Gateway(RuleBasedStateMachine):
         self.running = [task for task in tasks if task["status"] == "running"]
         queued = [task for task in tasks if task["status"] == "queued"]
         busy = Counter(task["thread_id"] for task in self.running)
-        assert {task["task_id"] for task in self.running} == self.processes.alive.keys()
+        assert {task["task_id"] for task in self.running} == self.processes.alive
         assert len(self.running) <= RUNNING
         assert len(queued) <= QUEUED
         assert {*busy.values(), *self.processes.starts.values()} <= {1}

@@ -33,7 +33,7 @@ def tokens(holder):
 def descendants(client):
     """The command line of each process below the gateway, by its id."""
     found = {}
-    for process in psutil.Process(client.gateway.runner.pid).children(recursive=True):
+    for process in psutil.Process(client.gateway.process.pid).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             found[process.pid] = process.cmdline()
     return found
@@ -135,20 +135,37 @@ def test_a_thread_whose_first_task_was_cancelled_at_once_can_be_resumed(agent, s
 
 
 @pytest.mark.parametrize("moment", ["starting", "waiting for the model"])
-def test_a_thread_whose_first_task_died_with_the_gateway_can_be_resumed(
-    agent, model, start, moment
+def test_a_slow_task_outlives_a_killed_gateway_and_its_thread_goes_on(
+    site, cli, model, start, moment
 ):
+    agent = cli.add_agent()
     client = start()
-    task = client.gateway.create("SLEEP 600", agent)
+    task = client.gateway.create("SLEEP 4", agent)
     eventually(lambda: descendants(client))
     if moment == "waiting for the model":
-        eventually(lambda: "SLEEP 600" in model.heard())
+        eventually(lambda: "SLEEP 4" in model.heard())
+    client.gateway.kill()
+    assert site.events("task_finished") == []
+
+    client = start()
+    done = client.finish(task)
+    assert (done["status"], tokens(done)) == ("succeeded", (INPUT_TOKENS, OUTPUT_TOKENS)), done
+    steps = client.call("read_task_output", task_id=task["task_id"])["steps"]
+    assert [step["text"] for step in steps if step["kind"] == "message"] == [done["result"]]
+    assert answer(client.resume(task, "RECALL")) == "FIRST: SLEEP 4"
+
+
+def test_a_thread_whose_first_task_was_stopped_after_a_crash_can_be_resumed(site, agent, start):
+    client = start()
+    task = client.gateway.create("SLEEP 600", agent)
+    eventually(lambda: site.events("process_spawned"))
     orphans = descendants(client)
     client.gateway.kill()
+    assert site.run("stop").returncode == 0
+    assert [argv for pid, argv in orphans.items() if is_alive(pid)] == []
 
     client = start()
     assert client.finish(task)["status"] == "interrupted"
-    assert [argv for pid, argv in orphans.items() if is_alive(pid)] == []
     assert answer(client.resume(task, "go on")) == "ECHO: go on"
     assert answer(client.resume(task, "RECALL")) in ("FIRST: go on", "FIRST: SLEEP 600")
 

@@ -38,9 +38,10 @@ def test_a_sound_set_up_passes_and_a_running_gateway_is_called(site, serve):
     report = site.run("doctor").stdout
     assert "answers over MCP" in report
     assert "MB used" in report
-    site.settings["limits"] = {"running_tasks": 1}
-    assert doctor(site) == (0, "warning gateway: It was started with another or an older config.")
     assert contents(site.state / "events") == before
+    other = site.root / "other.yaml"
+    other.write_bytes(site.config.read_bytes() + b"limits: {running_tasks: 1}\n")
+    assert "It runs with another config" in site.run("doctor", "--config", other).stdout
 
 
 def test_each_fault_is_named_with_its_fix(site, serve):

@@ -1,16 +1,26 @@
 import plistlib
-import threading
 from xml.etree import ElementTree
 
 import pytest
+import trio
 
 from gateway.errors import ConfigError
+from gateway.server.client import connect
 from gateway.setup.service import Service, definition
 from gateway.store.folder import StateFolder
 from tests.support.fakes import fake_managers
 from tests.support.site import WINDOWS, Site, eventually
 
 ODD = "R&D 100% é $HOME"
+PROMPT = "pid pid\nwait go"
+
+
+def call(address, tool, **arguments):
+    async def once():
+        async with connect(address.url, address.key) as client:
+            return (await client.call_tool(tool, arguments)).structured_content
+
+    return trio.run(once)
 
 
 @pytest.fixture
@@ -52,6 +62,12 @@ def test_the_launchd_job_restarts_after_a_failure():
     assert (job["ProgramArguments"][1], job["KeepAlive"]) == (ODD, {"SuccessfulExit": False})
 
 
+def test_no_definition_lets_its_manager_end_the_runners():
+    service = Service(("python",), "/bin")
+    assert b"\nKillMode=process\n" in definition("systemd", service)
+    assert plistlib.loads(definition("launchd", service))["AbandonProcessGroup"] is True
+
+
 @pytest.mark.parametrize("manager", ["schtasks", *([] if WINDOWS else ["systemd", "launchd"])])
 def test_install_status_restart_and_uninstall(site, manager):
     fake_managers(site)
@@ -65,16 +81,16 @@ def test_install_status_restart_and_uninstall(site, manager):
         installed = service("install")
         assert installed.returncode == service("status").returncode == 0, installed.stderr
         first = folder.running_gateway()
-        site.run(
-            "call", "create_task", "project_id=shop", "agent=puppet", "prompt=pid pid\nwait go"
-        )
+        task = call(first, "create_task", project_id="shop", agent="puppet", prompt=PROMPT)
         eventually(lambda: site.notes("pid"))
-        release = threading.Timer(2, (site.project / "go").touch)
-        release.start()
         assert service("restart", "--state-dir", "elsewhere").returncode == 0
-        assert folder.running_gateway().pid != first.pid
-        assert site.events("task_finished")[0]["status"] == "succeeded"
+        second = folder.running_gateway()
+        assert (second.pid != first.pid, site.events("task_finished")) == (True, [])
+        (site.project / "go").touch()
+        assert call(second, "await_task", task_id=task["task_id"])["status"] == "succeeded"
         assert "create_task(project_id=shop" in folder.diagnostics.read_text(encoding="utf-8")
+        if manager != "schtasks":  # the rest is the same for each
+            return
         assert service("restart", "--read-only").returncode == 2
         site.config.write_text("projects: [")
         assert (service("restart").returncode, service("status").returncode) == (2, 0)

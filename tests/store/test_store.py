@@ -25,7 +25,7 @@ def folder(site):
 
 def status(folder):
     with Store(folder) as store:
-        return store.read(lambda index: index.task("a")).status
+        return store.read(lambda index: index.tasks.get("a")).status
 
 
 def test_a_torn_tail_is_kept_aside_and_recorded(site, folder):
@@ -87,7 +87,7 @@ def test_a_rebuild_in_the_middle_of_an_append_leaves_no_gap(folder, monkeypatch)
     with Store(folder) as store:
         monkeypatch.setattr(eventlog.disk, "write_all", interrupted)
         last = store.commit([queued("b"), ev.TaskFinished("a", "succeeded")])[-1]
-        assert last.state.task.status == "succeeded"
+        assert last.task.status == "succeeded"
         assert store.read(lambda index: index.position().seq) == store.head.seq
 
 
@@ -110,7 +110,7 @@ def test_a_rebuild_that_fills_the_disk_leaves_no_gap(folder, monkeypatch):
         with suppress(sqlite3.OperationalError):
             store.commit([queued("last", "last")])
     with Store(folder) as store:
-        assert len(store.read(Index.tasks)) == 502
+        assert len(store.read(lambda index: index.tasks.newest())) == 502
 
 
 def test_another_versions_index_is_rebuilt(folder):

@@ -10,7 +10,7 @@ from tests.support.site import DATA, WINDOWS
 
 # Records its arguments. Like the real managers, it starts and stops what was registered.
 MANAGER = """
-import json, os, plistlib, shlex, signal, subprocess, sys
+import contextlib, json, os, plistlib, shlex, signal, subprocess, sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,7 +25,8 @@ if "/Delete" in words:
 if {"/Query", "is-enabled", "print"} & set(words):
     sys.exit(not (pid.exists() or task.exists()))
 if {"/End", "stop", "bootout"} & set(words):
-    os.kill(int(pid.read_text()), signal.SIGTERM)
+    with contextlib.suppress(OSError):  # it may have stopped already
+        os.kill(int(pid.read_text()), signal.SIGTERM)
     pid.unlink()
 argv = None
 if "/Run" in words:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from gateway import config
-from gateway.server.app import Options, open_core
+from gateway.server.core import Options, open_core
 from gateway.store.folder import StateFolder
 from gateway.store.store import Store
 from gateway.tools.dispatch import Caller
@@ -17,6 +17,7 @@ class Local:
     def __init__(self, core):
         self.dispatcher = core.dispatcher
         self.journal = core.journal
+        self.stop = core.stop
 
     async def call(self, tool, session=None, /, **arguments):
         """The result object, or `{"error": ...}`."""
@@ -59,7 +60,7 @@ class Local:
 @asynccontextmanager
 async def open_local(site, read_only=False, **store_options):
     site.write_config()
-    options = Options(config.load(site.config), TOKEN, read_only)
+    options = Options(config.load(site.config), lambda: config.load(site.config), TOKEN, read_only)
     with Store(StateFolder(site.state), **store_options) as store:
         async with open_core(store, options, (TOKEN,), trio.Event()) as core:
             yield Local(core)

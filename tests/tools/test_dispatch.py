@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from gateway.tools.context import RESULT_LIMIT, conversation_of
+from gateway.tools.context import conversation_of
+from gateway.tools.paging import RESULT_LIMIT
 from tests.support.local import open_local
 from tests.support.site import TOKEN
 

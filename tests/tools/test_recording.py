@@ -47,6 +47,7 @@ def test_a_cancelled_or_interrupted_task_has_its_changes_too(site, repo, serve):
     second = gateway.create("write two x\nwait never")
     eventually(lambda: site.notes("two"))
     gateway.kill()
+    assert site.run("stop").returncode == 0
     assert serve().finish(second)["changed_files"] == ["two"]
 
 

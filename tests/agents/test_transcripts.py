@@ -5,9 +5,8 @@ import json
 import pytest
 
 from gateway.agents import ADAPTERS
-from gateway.agents.base import Session
-from gateway.domain.values import Usage
-from gateway.settings import DEFAULT_AGENTS, Agent
+from gateway.domain.values import Session, Usage
+from gateway.settings import DEFAULT_AGENTS
 from tests.support.site import DATA
 
 FOLDER = DATA / "transcripts"
@@ -24,7 +23,7 @@ def play(case, resumed=None):
         return path.read_bytes() if path.exists() else b""
 
     name = CASES[case]["argv"][0]
-    adapter = ADAPTERS[name](Agent(name), resumed, NEW_ID)
+    adapter = ADAPTERS[name](resumed, NEW_ID)
     steps = [step for line in stream("stdout").split(b"\n") for step in adapter.read(line)]
     return adapter, steps, adapter.verdict(CASES[case]["exit_code"], stream("stderr").decode())
 
@@ -107,17 +106,18 @@ def test_steps(case, kinds, paths):
 
 def test_a_resume_repeats_every_flag_before_the_session():
     codex, claude = (
-        ADAPTERS[a.adapter](a, Session(CODEX_SESSION), NEW_ID) for a in DEFAULT_AGENTS.values()
+        ADAPTERS[a.adapter](Session(CODEX_SESSION), NEW_ID) for a in DEFAULT_AGENTS.values()
     )
-    assert codex.argv() == (
-        *codex.agent.argv,
+    assert codex.argv(DEFAULT_AGENTS["codex-readonly"].argv) == (
+        *DEFAULT_AGENTS["codex-readonly"].argv,
         "--skip-git-repo-check",
         "resume",
         CODEX_SESSION,
         "-",
     )
-    assert claude.argv() == (*claude.agent.argv, "--resume", CODEX_SESSION)
-    assert claude.stdin("/config x") == " /config x"
+    configured = DEFAULT_AGENTS["claude-readonly"].argv
+    assert claude.argv(configured) == (*configured, "--resume", CODEX_SESSION)
+    assert claude.stdin("/config x") == b" /config x"
 
 
 def test_the_default_args_are_not_weak_and_the_short_ones_are():

@@ -1,0 +1,124 @@
+"""The config in force: a snapshot that is swapped whole when its file has been saved."""
+
+import logging
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.actors.programs import agent_environment
+from gateway.config import Config
+from gateway.domain import events as ev
+from gateway.errors import ConfigError
+from gateway.masking import Masker, secret_values
+from gateway.settings import Settings
+from gateway.store.journal import Journal
+from gateway.text import encodable
+
+logger = logging.getLogger(__name__)
+
+LOOK_EVERY_S = 0.5
+# Half a file can be a valid config that lacks its `deny`, so a file must rest before it counts.
+REST_S = 0.3
+REST_MID_LINE_S = 1.5
+
+
+class ConfigSnapshot(Struct, frozen=True):
+    """One version of the config, with what follows from it. A call or a task keeps just one."""
+
+    settings: Settings  # `server.read_only` includes the flag
+    sha256: str | None
+    tokens: tuple[str, ...]  # the gateway's own, which no child may get
+    secrets: tuple[str, ...]  # those, and the keys that agents get
+    masker: Masker
+
+    @property
+    def read_only(self) -> bool:
+        return self.settings.server.read_only
+
+
+class LiveConfig:
+    def __init__(
+        self,
+        journal: Journal,
+        loaded: Config,
+        load_again: Callable[[], Config],
+        tokens: tuple[str, ...],
+        *,
+        read_only: bool,
+    ) -> None:
+        """`load_again` blocks, and raises ConfigError. `read_only` holds whatever the file says."""
+        self.listeners: list[Callable[[ConfigSnapshot], None]] = []
+        self._journal = journal
+        self._path = loaded.path
+        self._load_again = load_again
+        self._tokens = tokens
+        self._read_only = read_only
+        self._judged = loaded.sha256  # the content that was last loaded or rejected
+        self._reloading = trio.Lock()
+        self._threads = trio.CapacityLimiter(8)
+        self.current = self._snapshot(loaded)
+
+    async def latest(self) -> ConfigSnapshot:
+        """Return the config after a look at its file, so that a save binds the very next call."""
+        if self._path and _digest(await self._read(self._path)) != self._judged:
+            async with self._reloading:
+                await self._reload(self._path)
+        return self.current
+
+    async def watch(self) -> None:
+        """Notice a save that no call follows."""
+        while self._path:
+            await trio.sleep(LOOK_EVERY_S)
+            await self.latest()
+
+    def loaded_event(self, config: ConfigSnapshot) -> ev.ConfigLoaded:
+        settings, path = config.settings, encodable(str(self._path)) if self._path else None
+        names = (tuple(settings.projects), tuple(settings.agents), tuple(settings.mailboxes))
+        return ev.ConfigLoaded(path, config.sha256, config.read_only, *names)
+
+    async def _reload(self, path: Path) -> None:
+        while _digest(content := await self._read(path)) != self._judged:
+            is_whole = content is not None and content.rstrip(b"\0").endswith(b"\n")
+            await trio.sleep(REST_S if is_whole else REST_MID_LINE_S)
+            if await self._read(path) != content:
+                continue
+            try:
+                loaded = await trio.to_thread.run_sync(self._load_again, limiter=self._threads)
+            except ConfigError as error:
+                if await self._read(path) == content:
+                    problem = self.current.masker.mask(encodable(str(error)))
+                    await self._journal.commit(ev.ConfigRejected(problem))
+                    self._judged = _digest(content)
+            else:
+                if loaded.sha256 == _digest(content):
+                    await self._swap(self._snapshot(loaded))
+
+    async def _swap(self, config: ConfigSnapshot) -> None:
+        if config.settings.server.port != self.current.settings.server.port:
+            logger.warning("The new `server.port` takes effect at the next start.")
+        await self._journal.commit(self.loaded_event(config))
+        self.current, self._judged = config, config.sha256
+        for listener in self.listeners:
+            listener(config)
+
+    async def _read(self, path: Path) -> bytes | None:
+        try:
+            return await trio.to_thread.run_sync(path.read_bytes, limiter=self._threads)
+        except OSError:
+            return None
+
+    def _snapshot(self, loaded: Config) -> ConfigSnapshot:
+        settings = loaded.settings
+        if self._read_only:
+            settings = replace(settings, server=replace(settings.server, read_only=True))
+        passed = (agent_environment(agent, self._tokens) for agent in settings.agents.values())
+        secrets = (*self._tokens, *(v for env in passed for v in secret_values(env.items())))
+        return ConfigSnapshot(settings, loaded.sha256, self._tokens, secrets, Masker(secrets))
+
+
+def _digest(content: bytes | None) -> str | None:
+    return None if content is None else sha256(content).hexdigest()

@@ -1,0 +1,34 @@
+"""How an effect reaches the thread actor that started it."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+
+from gateway.domain.commands import Command
+from gateway.domain.events import Event
+from gateway.domain.states import State, Task, Thread
+
+
+class Reply(Struct, frozen=True):
+    """These are the events of one command, and the state just after them."""
+
+    state: State
+    events: list[Event]
+
+
+Ask = Callable[[Command], Awaitable[Reply]]
+
+
+class TaskLink:
+    """A task's view of the log. The task reports through it, and it holds what was recorded."""
+
+    def __init__(self, task_id: str, state: State, ask: Ask) -> None:
+        self.task: Task = state.tasks[task_id]
+        self.thread: Thread | None = state.thread
+        self.task_id = task_id
+        self.request = self.task.request
+        self._ask = ask
+
+    async def report(self, command: Command) -> None:
+        state = (await self._ask(command)).state
+        self.task, self.thread = state.tasks[self.task_id], state.thread

@@ -1,0 +1,188 @@
+"""A task's runs: starting each in a runner, or attaching to the one that the log names."""
+
+import math
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.actors.link import TaskLink
+from gateway.actors.output import TaskOutput
+from gateway.agents.base import Adapter
+from gateway.domain import commands as cmd
+from gateway.domain.events import RunnerStarted
+from gateway.domain.values import FoundStep, Program, Purpose, Session, TaskFailure
+from gateway.errors import Refusal
+from gateway.masking import Masker
+from gateway.runner import spool
+from gateway.runner.client import Ending, Launch, News, Runner
+from gateway.runner.environment import MARK_VARIABLE
+from gateway.runner.leftovers import end_leftovers
+from gateway.runner.programs import ProgramError
+from gateway.store.journal import Journal
+from gateway.text import encodable
+from gateway.workspace.files.secrets import dotenv_secrets
+
+LINGER_S = 5  # how long a CLI may stay after its result
+STOP_PATIENCE_S = 15  # how long a runner may take to stop before it is killed
+
+_CAUSES = {
+    "signalled": "Its runner was told to end, as it is when the machine shuts down.",
+    "runner_lost": "Its runner was killed, or the machine restarted, so its result is unknown.",
+    "spool_lost": "Its spool in the state folder was cut or deleted, so its result is unknown.",
+    "unwritable": "Its output could not be saved ({}), so it was stopped. Free some space.",
+}
+
+
+class TimedOut(Exception):
+    """A program ran past its time limit, and has been ended."""
+
+
+class Interrupted(Exception):
+    """The task was stopped on request, or else for the cause that is given."""
+
+    def __init__(self, cause: str | None = None) -> None:
+        self.cause = cause
+
+
+class Plan(Struct, frozen=True):
+    """This says what to run and, for an agent, in which session."""
+
+    launch: Launch
+    resumed: Session | None = None
+    new_session_id: str = ""
+
+
+class Runs:
+    def __init__(self, journal: Journal, link: TaskLink, known_secrets: tuple[str, ...]) -> None:
+        """This blocks, to read the project's own secrets, which the task may print."""
+        self._secrets = (*known_secrets, *dotenv_secrets(Path(link.request.project_path)))
+        self.output = TaskOutput(journal.folder, link.request, Masker(self._secrets))
+        self.exit_code: int | None = None
+        self._journal = journal
+        self._link = link
+        self._must_stop = False
+        self._stoppable = trio.CancelScope()
+
+    def stop(self) -> None:
+        """End the current run or preparation, and let no other begin."""
+        self._must_stop = True
+        self._stoppable.cancel()
+
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Run a block that `stop` may cut short, which then raises Interrupted."""
+        if not self._must_stop:
+            with trio.CancelScope() as self._stoppable:
+                yield
+        if self._must_stop:
+            raise Interrupted
+
+    def describe(self, launch: Launch) -> Program:
+        argv = tuple(self.output.masker.mask(encodable(argument)) for argument in launch.argv)
+        return Program(argv, tuple(sorted({*launch.env, MARK_VARIABLE})))
+
+    async def execute(
+        self,
+        purpose: Purpose,
+        plan: Callable[[], Plan],
+        adapter_for: Callable[[RunnerStarted], Adapter] | None = None,
+    ) -> None:
+        """Follow the run that has this purpose to its end, and set `exit_code`.
+
+        If the log has no such run, `plan` is called in a worker thread and the run is started.
+        This raises ProgramError, TaskFailure, TimedOut or Interrupted.
+        """
+        self.exit_code = None
+        ending, adapter = Ending("abandoned"), None
+        if run := self._link.task.run_for(purpose):
+            adapter = adapter_for(run) if adapter_for else None
+            ending = await self._follow(run, self._runner(run.run_id), adapter)
+        if ending.kind == "abandoned":
+            runner = await self._start(purpose, await trio.to_thread.run_sync(plan))
+            run = self._link.task.runs[-1]
+            adapter = adapter_for(run) if adapter_for else None
+            ending = await self._follow(run, runner, adapter)
+        self.exit_code = ending.exit_code
+        has_answered = adapter is not None and (adapter.done or adapter.lost)
+        match ending.kind:
+            case "exited":
+                pass
+            case "stopped" | "timed_out" if has_answered:  # it only lingered
+                pass
+            case "timed_out":
+                raise TimedOut
+            case "spawn_failed":
+                raise ProgramError(ending.detail)
+            case "output_limit":
+                message = f"It printed more than {int(ending.detail) >> 20} MB and was stopped."
+                raise TaskFailure("output_limit", message)
+            case kind:
+                if kind in ("runner_lost", "spool_lost"):
+                    await trio.to_thread.run_sync(end_leftovers, self._link.task)
+                raise Interrupted(_CAUSES.get(kind, "").format(ending.detail) or None)
+
+    def _runner(self, run_id: str) -> Runner:
+        return Runner(self._journal.folder.spools / f"{self._link.task_id}.{run_id}")
+
+    async def _start(self, purpose: Purpose, plan: Plan) -> Runner:
+        if self._must_stop:
+            raise Interrupted
+        link, run_id, program = self._link, secrets.token_hex(4), self.describe(plan.launch)
+
+        async def record(pid: int, created: float) -> None:
+            session = (plan.resumed, plan.new_session_id)
+            try:
+                await link.report(
+                    cmd.StartRun(link.task_id, run_id, purpose, program, pid, created, *session)
+                )
+            except Refusal as refusal:
+                if refusal.code == "conflict":  # it was asked to stop just now
+                    raise Interrupted from None
+                raise
+
+        runner = self._runner(run_id)
+        await runner.start(replace(plan.launch, secrets=self._secrets), link.task_id, record)
+        return runner
+
+    async def _follow(self, run: RunnerStarted, runner: Runner, adapter: Adapter | None) -> Ending:
+        """Read a run from its start to its end. If this is cancelled, the run goes on."""
+        runs = self._link.task.runs
+        self.output.begin(runs.index(run) + 1, adapter, is_setup=run.purpose == "setup")
+        stop_at = kill_at = math.inf
+        while True:
+            news, steps = await self._journal.keep(partial(self._read, runner))
+            if run == runs[-1]:  # all that an earlier run had to report is in the log
+                await self._report(news, steps, adapter)
+            if news.ending:
+                return news.ending
+            now = trio.current_time()
+            stop_at = min(stop_at, now + LINGER_S) if adapter and adapter.done else math.inf
+            is_over = self._must_stop or now >= stop_at or (adapter and adapter.lost)
+            if is_over and kill_at == math.inf:
+                await self._journal.keep(runner.stop)
+                kill_at = now + STOP_PATIENCE_S
+            elif now >= kill_at:
+                await trio.to_thread.run_sync(end_leftovers, self._link.task)
+            if not news.records:
+                with trio.CancelScope() as self._stoppable:
+                    await runner.pause()
+
+    def _read(self, runner: Runner) -> tuple[News, list[FoundStep]]:
+        news = runner.read()
+        return news, self.output.take(news.records, is_last=news.ending is not None)
+
+    async def _report(self, news: News, steps: list[FoundStep], adapter: Adapter | None) -> None:
+        link = self._link
+        for pid, created in (data.split() for kind, data in news.records if kind == spool.SPAWNED):
+            await link.report(cmd.RecordProcess(link.task_id, int(pid), float(created)))
+        session_id = adapter.session_id if adapter else None
+        if session_id and link.thread and session_id != link.thread.provider_session_id:
+            await link.report(cmd.BindSession(link.task_id, session_id))
+        if steps:
+            await link.report(cmd.RecordSteps(link.task_id, tuple(steps)))

@@ -1,0 +1,73 @@
+"""The rules that need more than one thread's state: repeats, the queue's limit, and the config."""
+
+from datetime import datetime, timedelta
+
+from gateway.domain.commands import QueueTask
+from gateway.domain.events import TaskQueued
+from gateway.domain.states import Task, Thread
+from gateway.domain.values import TaskFailure
+from gateway.errors import Refusal
+from gateway.settings import Agent, Project, Settings
+
+CHECK_JOIN_WINDOW = timedelta(seconds=5)
+READ_ONLY = "The gateway has been made read-only, so it runs and changes nothing."
+
+
+def repeat_of(
+    request: QueueTask, keyed: Task | None, alike: list[Task], thread: Thread | None, now: datetime
+) -> Task | None:
+    """Return the task that a request repeats.
+
+    `keyed` is the task that has its key, and `alike` the unfinished ones with its fingerprint. A
+    running check that this returns is a repeat only if no file has changed since it started.
+    """
+    if request.repeat_key:
+        if keyed and keyed.request.fingerprint != request.fingerprint:
+            raise Refusal(
+                "conflict",
+                f"This idempotency_key was used for task {keyed.task_id} with other arguments. "
+                "Use a new key for a new task.",
+            )
+        return keyed
+    for task in reversed(alike):
+        if request.kind == "agent":
+            return task
+        began = datetime.fromisoformat(task.started_at) if task.started_at else now
+        # A task that is queued behind the check may change the files.
+        is_last = thread is None or thread.unfinished[-1:] == (task.task_id,)
+        if is_last and now - began <= CHECK_JOIN_WINDOW and task.phase != "stopping":
+            return task
+    return None
+
+
+def require_room(queued: int, limit: int) -> None:
+    if queued >= limit:
+        raise Refusal(
+            "limit",
+            f"The queue is full ({limit} tasks are waiting). "
+            "Wait for one with await_task, or cancel some, then try again.",
+        )
+
+
+def project_for(request: TaskQueued, settings: Settings) -> Project:
+    """Return a task's project, provided that this config lets the task start a program."""
+    if settings.server.read_only:
+        raise TaskFailure("config_changed", READ_ONLY)
+    project = settings.projects.get(request.project_id)
+    if project is None or str(project.path) != request.project_path:
+        raise TaskFailure("config_changed", "The project has left the config, or moved.")
+    return project
+
+
+def agent_for(request: TaskQueued, settings: Settings) -> Agent:
+    """Return a task's agent, provided that it still means what it did when the thread began."""
+    project_for(request, settings)
+    try:
+        agent = settings.agent(request.project_id, request.agent or "")
+    except Refusal as refusal:
+        raise TaskFailure("config_changed", f"The config has changed. {refusal.message}") from None
+    if (agent.adapter, agent.isolation) != (request.adapter, request.isolation):
+        what = "isolation" if agent.adapter == request.adapter else "adapter"
+        message = f"The agent's {what} has changed since this thread began. Use create_task."
+        raise TaskFailure("config_changed", message)
+    return agent

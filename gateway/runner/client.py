@@ -1,0 +1,224 @@
+"""The gateway's side of a runner: starting one, attaching to one, and reading what it spooled."""
+
+import json
+import marshal
+import os
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import psutil
+import trio
+from msgspec import Struct
+
+from gateway.errors import is_disk_full
+from gateway.masking import MIN_SECRET_LENGTH
+from gateway.runner import spool
+from gateway.runner.environment import MARK_VARIABLE, child_environment
+from gateway.runner.programs import ProgramError
+
+if sys.platform != "win32":
+    from gateway.runner.marked import mark
+
+MAX_OUTPUT_BYTES = 100 << 20
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.1
+
+EndingKind = Literal[
+    "exited",
+    "stopped",
+    "signalled",  # the runner itself was told to end, as at a shutdown
+    "timed_out",
+    "output_limit",
+    "spawn_failed",
+    "abandoned",  # its gateway died before giving it the program, so nothing ran
+    "unwritable",  # the spool could not be written
+    "runner_lost",
+    "spool_lost",
+]
+
+
+class Launch(Struct, frozen=True):
+    """This says what a runner is to run."""
+
+    argv: tuple[str, ...]  # from `programs.resolve`
+    cwd: str
+    env: dict[str, str]
+    timeout_s: float
+    stdin: bytes = b""
+    secrets: tuple[str, ...] = ()  # values that the output may hold, and that must be masked
+
+
+class Ending(Struct, frozen=True):
+    kind: EndingKind
+    detail: str = ""
+
+    @property
+    def exit_code(self) -> int | None:
+        return int(self.detail) if self.kind == "exited" else None
+
+
+class News(Struct, frozen=True):
+    """This is what one read of a spool gave. The ending comes only after the last record."""
+
+    records: list[tuple[bytes, bytes]]  # each a kind from `spool`, and its bytes
+    ending: Ending | None = None
+
+
+class Runner:
+    """A runner that this gateway or an earlier one started. Reading begins at the spool's start."""
+
+    def __init__(self, files: Path) -> None:
+        self._files = str(files)
+        self._offset = 0
+        self._pause_s = _SHORTEST_PAUSE_S
+        self._process: trio.Process | None = None
+
+    async def start(
+        self, launch: Launch, task_id: str, record: Callable[[int, float], Awaitable[object]]
+    ) -> None:
+        """Start the runner, have `record` log its pid and start time, then give it the program.
+
+        A gateway that dies before `record` is done leaves a runner that runs nothing. The orders
+        go through a pipe, so that the provider's keys are never on disk.
+        """
+        opening = spool.pack(spool.STDIN, launch.stdin) + spool.pack(spool.END_OF_STDIN)
+        await trio.to_thread.run_sync(self._send, opening)
+        with trio.CancelScope(shield=True):
+            self._process = process = await _spawn(self._files, task_id)
+            assert process.stdin and process.stdout  # noqa: PT018
+            async with process.stdin, process.stdout:
+                if (said := bytes(await process.stdout.receive_some())) != spool.READY:
+                    said += b"".join([chunk async for chunk in process.stdout])
+                    cause = said.decode(errors="replace").strip().rpartition("\n")[2]
+                    raise ProgramError(f"The runner could not start. {cause}")
+                await record(process.pid, await trio.to_thread.run_sync(_adopt, process, task_id))
+                with suppress(trio.BrokenResourceError):  # it was killed, which `read` will find
+                    await process.stdin.send_all(_orders(launch, task_id))
+
+    def read(self) -> News:
+        """Return the next records, or else the ending if there is one. This blocks."""
+        try:
+            ending, length = self._ending()  # first, or the last records could be missed
+            records, self._offset = spool.read(self._files + spool.OUTPUT, self._offset)
+        except (FileNotFoundError, spool.DamagedSpool):
+            return News([], Ending("spool_lost"))
+        if records:
+            self._pause_s = _SHORTEST_PAUSE_S
+            is_all = ending and self._offset == length
+            return News(_joined(records), ending if is_all else None)
+        if ending and self._offset < length:
+            return News([], Ending("spool_lost"))
+        return News([], ending)
+
+    async def pause(self) -> None:
+        """Wait until it is worth reading again. A quiet program is looked at less often."""
+        with trio.move_on_after(self._pause_s):
+            if self._process and self._process.returncode is None:
+                await self._process.wait()
+            else:
+                await trio.sleep_forever()
+        self._pause_s = min(self._pause_s * 1.5, _LONGEST_PAUSE_S)
+
+    def stop(self) -> None:
+        """Ask the runner to end the program's whole tree. This blocks."""
+        try:
+            self._send(spool.pack(spool.STOP))
+        except OSError as error:  # if its files are gone, `read` says so
+            if is_disk_full(error):
+                raise
+
+    def _send(self, records: bytes) -> None:
+        with open(self._files + spool.INPUT, "ab") as file:
+            file.write(records)
+
+    def _ending(self) -> tuple[Ending | None, int]:
+        """Return how the run ended and how long its spool is, or None while the runner lives."""
+        with open(self._files + spool.ENDING, "r+b", buffering=0) as file:
+            if not spool.try_lock(file.fileno()):
+                return None, 0
+            text = file.read(spool.ENDING_BYTES).decode(errors="replace")
+        kind, length, detail = [*text.split(" ", 2), "", ""][:3]
+        for known in get_args(EndingKind):
+            if kind == known and len(text.encode()) >= spool.ENDING_BYTES:
+                return Ending(known, detail.strip()), int(length)
+        return Ending("runner_lost"), 0
+
+
+async def _spawn(files: str, task_id: str) -> trio.Process:
+    """Start a runner where neither Ctrl+C nor the gateway's own end reaches it."""
+    # On Windows a virtual environment's python is only a launcher, which would stay resident.
+    python = getattr(sys, "_base_executable", sys.executable)
+    main = str(Path(__file__).with_name("main.py"))
+    argv = [python, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", main, files]
+    env = child_environment(["LD_LIBRARY_PATH"], {MARK_VARIABLE: task_id})
+
+    async def attempt(**options: Any) -> trio.Process:
+        return await trio.lowlevel.open_process(
+            argv,
+            cwd=os.path.dirname(python),
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            **options,
+        )
+
+    try:
+        if sys.platform == "win32":
+            flags = subprocess.DETACHED_PROCESS
+            with suppress(PermissionError):  # not every job lets its members leave
+                return await attempt(creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+            return await attempt(creationflags=flags)
+        return await attempt(start_new_session=True)
+    except OSError as error:
+        raise ProgramError(f"The runner could not start: {error}") from None
+
+
+def _adopt(process: trio.Process, task_id: str) -> float:
+    """Mark a new runner as the task's, and return its start time."""
+    if sys.platform != "win32":
+        mark(process.pid, task_id)
+    with suppress(psutil.Error):
+        return psutil.Process(process.pid).create_time()
+    return 0
+
+
+def _orders(launch: Launch, task_id: str) -> bytes:
+    """Return the arguments of `supervise._Run.carry_out`, in the form that needs no import."""
+    return marshal.dumps(
+        {
+            "argv": list(launch.argv),
+            "cwd": launch.cwd,
+            "env": {**launch.env, MARK_VARIABLE: task_id},
+            "timeout_s": launch.timeout_s,
+            "most_bytes": MAX_OUTPUT_BYTES,
+            "secrets": _printed_forms(launch.secrets),
+            "libraries": str(Path(psutil.__file__).parents[1]),
+        }
+    )
+
+
+def _printed_forms(secrets: Iterable[str]) -> dict[bytes, str]:
+    """Map the bytes that a program may print for a secret to that secret."""
+    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+    return {
+        text.encode(encoding, "replace"): line
+        for line in lines
+        if len(line) >= MIN_SECRET_LENGTH
+        for text in (line, json.dumps(line, ensure_ascii=False)[1:-1])
+        for encoding in ("utf-8", "utf-16-le")
+    }
+
+
+def _joined(records: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    """Join neighbouring pieces of one stream, since masking many small ones is slow."""
+    joined = []
+    for kind, group in groupby(records, key=lambda record: record[0]):
+        pieces = [data for _, data in group]
+        is_stream = kind in (spool.STDOUT, spool.STDERR)
+        joined += [(kind, data) for data in ([b"".join(pieces)] if is_stream else pieces)]
+    return joined

@@ -1,0 +1,168 @@
+"""What a runner does: run one program to its end, within its limits, and spool what it prints.
+
+It needs no gateway once it has its orders. It ends when the program and all its descendants have.
+"""
+
+import marshal
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from io import FileIO, RawIOBase
+from queue import Empty, SimpleQueue
+
+from gateway.runner import spool
+from gateway.runner.trees import Tree
+
+_TICK_S = 0.05
+_DRAIN_S = 5  # the pipes close with the tree, unless a process outside it was handed one
+
+
+def main(files: str) -> None:
+    """Take the lock, say so, and wait on stdin for the orders that `client.py` sends."""
+    with FileIO(files + spool.ENDING, "x+") as ending:
+        ending.write(b" " * spool.ENDING_BYTES)
+        spool.try_lock(ending.fileno())
+        with FileIO(files + spool.OUTPUT, "x") as output:
+            run = _Run(files, output)
+            try:
+                os.write(1, spool.READY)
+                orders = marshal.loads(FileIO(0, closefd=False).readall())
+            except (OSError, EOFError, ValueError):  # the gateway died before it had sent them
+                run.end("abandoned")
+            else:
+                run.carry_out(**orders)
+            how, detail, length = run.seal()
+        ending.seek(0)
+        ending.write(f"{how} {length} {detail}".encode(errors="replace")[: spool.ENDING_BYTES])
+
+
+class _Run:
+    def __init__(self, files: str, output: FileIO) -> None:
+        self._files = files
+        self._output = output
+        self._writing = threading.Lock()
+        self._length = self._printed = 0
+        self._is_sealed = False
+        self._secrets: dict[bytes, str] = {}
+        self._endings: SimpleQueue[tuple[str, str]] = SimpleQueue()  # the first one counts
+        self._ending: tuple[str, str] | None = None
+        self._incomplete: tuple[str, str] | None = None  # why some output is not in the spool
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda *_: self.end("signalled"))
+
+    def end(self, how: str, detail: object = "") -> None:
+        """Have the run ended. This is safe in any thread, and in a signal handler."""
+        self._endings.put((how, str(detail)))
+
+    def carry_out(
+        self,
+        argv: list[str],
+        cwd: str,
+        env: dict[str, str],
+        timeout_s: float,
+        most_bytes: int,
+        secrets: dict[bytes, str],
+        libraries: str,
+    ) -> None:
+        self._secrets = secrets
+        sys.path.append(libraries)
+        try:
+            tree = Tree(argv, cwd, env)
+        except (OSError, ValueError) as error:
+            self.end("spawn_failed", f"Can't start {argv[0]}: {error}")
+            return
+        root = tree.root
+        pending: SimpleQueue[bytes] = SimpleQueue()
+        pumps = []
+        try:
+            self._append(spool.SPAWNED, f"{root.pid} {time.time()}".encode())
+            _in_background(self._feed, root.stdin, pending)
+            for kind, pipe in ((spool.STDOUT, root.stdout), (spool.STDERR, root.stderr)):
+                pumps.append(_in_background(self._pump, pipe, kind, most_bytes))
+            _in_background(self._await_exit, tree)
+            self._watch(timeout_s, pending)
+        finally:
+            tree.end()
+        deadline = time.monotonic() + _DRAIN_S
+        for pump in pumps:
+            pump.join(max(deadline - time.monotonic(), 0))
+
+    def seal(self) -> tuple[str, str, int]:
+        """Spool nothing more. Return how the run ended, a detail of that, and the spool's size."""
+        with self._writing:
+            self._is_sealed = True
+            return *(self._incomplete or self._ending or self._endings.get()), self._length
+
+    def _watch(self, timeout_s: float, pending: "SimpleQueue[bytes]") -> None:
+        """Pass on the gateway's input and keep the time, until something ends the run."""
+        offset, then = 0, time.monotonic()
+        while self._ending is None:
+            records: list[tuple[bytes, bytes]] = []
+            with suppress(OSError, spool.DamagedSpool):  # then the time limit still holds
+                records, offset = spool.read(self._files + spool.INPUT, offset)
+            for kind, data in records:
+                if kind == spool.STOP:
+                    self.end("stopped")
+                elif data or kind == spool.END_OF_STDIN:
+                    pending.put(data)
+            # On Windows the clock runs on while the machine sleeps, so a long gap counts little.
+            now = time.monotonic()
+            timeout_s, then = timeout_s - min(now - then, 1), now
+            if timeout_s <= 0:
+                self.end("timed_out")
+            with suppress(Empty):
+                self._ending = self._endings.get(timeout=0 if records else _TICK_S)
+
+    def _await_exit(self, tree: Tree) -> None:
+        with suppress(ChildProcessError):  # ending the tree has reaped it
+            self.end("exited", tree.wait())
+
+    def _feed(self, pipe: RawIOBase, pending: "SimpleQueue[bytes]") -> None:
+        # Both CLIs hang until stdin is closed. A program is free not to read it.
+        with suppress(OSError), pipe:
+            while data := pending.get():
+                while data:
+                    data = data[pipe.write(data) :]
+
+    def _pump(self, pipe: RawIOBase, kind: bytes, most_bytes: int) -> None:
+        overlap, before = max(map(len, self._secrets), default=0), b""
+        while chunk := pipe.read(spool.LARGEST_RECORD):
+            # A gateway that attaches later may have another config, and not know these secrets.
+            seen = before + chunk
+            for form in [form for form in self._secrets.copy() if form in seen]:
+                self._append(spool.SECRET, self._secrets.pop(form, "").encode(errors="replace"))
+            before = seen[-overlap:] if overlap else b""
+            with self._writing:
+                self._printed += len(chunk)
+            if self._printed > most_bytes:
+                self._give_up("output_limit", most_bytes)
+            self._append(kind, chunk)
+
+    def _append(self, kind: bytes, data: bytes) -> None:
+        record = spool.pack(kind, data)
+        with self._writing:
+            if self._is_sealed or self._incomplete:
+                return
+            try:
+                written = 0
+                while written < len(record):
+                    written += self._output.write(record[written:])
+                self._length += written
+            except OSError as error:
+                self._give_up("unwritable", error.strerror)
+
+    def _give_up(self, how: str, detail: object) -> None:
+        """End a run whose output can't all be kept. That counts even if it has just exited."""
+        self._incomplete = self._incomplete or (how, str(detail))
+        self.end(how, detail)
+
+
+def _in_background(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread

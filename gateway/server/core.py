@@ -1,0 +1,88 @@
+"""The one place where the gateway's parts are wired together. HTTP is not among them."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+import trio
+from msgspec import Struct
+
+from gateway.actors.config import LiveConfig
+from gateway.actors.mailbox import FinishSending, Mailboxes
+from gateway.actors.supervisor import Supervisor
+from gateway.config import Config
+from gateway.domain.events import Event
+from gateway.errors import Refusal
+from gateway.store.journal import Journal
+from gateway.store.store import Store
+from gateway.tools.dispatch import Dispatcher
+from gateway.workspace.workspaces import Workspaces
+
+
+class Options(Struct, frozen=True):
+    config: Config
+    load_again: Callable[[], Config]
+    token: str | None  # None for no auth
+    read_only: bool  # whatever the config says
+
+
+class Core(Struct, frozen=True):
+    journal: Journal
+    config: LiveConfig
+    supervisor: Supervisor
+    dispatcher: Dispatcher
+    thread_actors: trio.CancelScope
+
+    async def stop(self, *, keep_tasks: bool) -> None:
+        """Stop the threads' actors. Their running tasks are interrupted first, or else go on."""
+        if not self.thread_actors.cancel_called:
+            await self.supervisor.stop(keep_tasks=keep_tasks)
+            self.thread_actors.cancel()
+
+
+@asynccontextmanager
+async def open_core(
+    store: Store,
+    options: Options,
+    tokens: tuple[str, ...],
+    stop: trio.Event,
+    started: Event | None = None,
+    on_event: Callable[[Event], None] | None = None,
+) -> AsyncIterator[Core]:
+    """Run the core for the length of a block. If `stop` is set already, it starts nothing new.
+
+    The journal outlives the actors, so that whatever they do last is recorded.
+    """
+    journal = Journal(store, on_event)
+    loaded, read_only = options.config, options.read_only
+    config = LiveConfig(journal, loaded, options.load_again, tokens, read_only=read_only)
+    workspaces = Workspaces(store.folder, loaded.path)
+    async with trio.open_nursery() as recording:
+        recording.start_soon(journal.run)
+        try:
+            if started:
+                await journal.commit(started, config.loaded_event(config.current))
+            async with trio.open_nursery() as acting:
+                threads: trio.Nursery = await acting.start(_host)
+                supervisor = Supervisor(threads, journal, config, workspaces)
+                mailboxes = Mailboxes(acting, journal)
+                dispatcher = Dispatcher(config, journal, supervisor, mailboxes, workspaces)
+                for agent, settings in loaded.settings.mailboxes.items():
+                    if settings.send and not (config.current.read_only or stop.is_set()):
+                        with suppress(Refusal):  # the next send tries again, and says what is wrong
+                            await mailboxes.finish_sending(FinishSending(agent, settings))
+                await supervisor.start(only_to_stop=stop.is_set())
+                if not stop.is_set():
+                    acting.start_soon(config.watch)
+                core = Core(journal, config, supervisor, dispatcher, threads.cancel_scope)
+                yield core
+                await core.stop(keep_tasks=False)
+                acting.cancel_scope.cancel()
+        finally:
+            journal.close()
+
+
+async def _host(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+    """Offer a nursery that can be cancelled without cancelling the task that uses it."""
+    async with trio.open_nursery() as nursery:
+        task_status.started(nursery)
+        await trio.sleep_forever()

@@ -1,0 +1,52 @@
+"""What each event is about, so that `log` and the page can find events without reading them all."""
+
+from collections.abc import Iterable, Iterator
+
+from eventlog import Position
+from gateway.domain.tags import tags_of
+from gateway.store.projections.base import Projection, Update
+
+_BATCH = 500  # rows a query, so that a slow reader holds no transaction open
+
+
+class Tags(Projection):
+    SCHEMA = "CREATE TABLE tags (tag TEXT, seq INT, PRIMARY KEY (tag, seq)) WITHOUT ROWID;"
+
+    def add(self, updates: Iterable[Update]) -> None:
+        rows = sorted(
+            (tag, update.entry.seq)
+            for update in updates
+            for tag in tags_of(update.event, update.task.request if update.task else None)
+        )
+        self._db.executemany("INSERT INTO tags VALUES (?, ?)", rows)
+
+    def has_more_than(self, tag: str, count: int) -> bool:
+        query = "SELECT 1 FROM tags WHERE tag = ? LIMIT 1 OFFSET ?"
+        return bool(self._db.execute(query, (tag, count)).fetchall())
+
+    def count(self, tags: list[str], first: int, last: int) -> int:
+        """Count the uses of any of these tags within a range of seqs."""
+        query = f"SELECT count(*) FROM tags WHERE tag IN ({_marks(tags)}) AND seq BETWEEN ? AND ?"
+        return int(self._db.execute(query, (*tags, first, last)).fetchone()[0])
+
+    def find(
+        self, leading: str, others: list[set[str]], first: int, last: int, newest_first: bool
+    ) -> Iterator[Position]:
+        """Yield the events that have the leading tag, if any, and one tag of each other set."""
+        source, seq = "events e WHERE", "e.seq"
+        if leading:
+            source, seq = "tags t CROSS JOIN events e ON e.seq = t.seq WHERE tag = ? AND", "t.seq"
+        exists = " AND EXISTS (SELECT 1 FROM tags WHERE tag IN ({}) AND seq = {})"
+        also = "".join(exists.format(_marks(any_of), seq) for any_of in others)
+        query = (
+            f"SELECT e.seq, hash, segment, offset FROM {source} {seq} BETWEEN ? AND ?{also} "
+            f"ORDER BY {seq} {'DESC' if newest_first else ''} LIMIT {_BATCH}"
+        )
+        lead, rest = [leading] if leading else [], [one for any_of in others for one in any_of]
+        while batch := self._db.execute(query, (*lead, first, last, *rest)).fetchall():
+            yield from (Position(*row) for row in batch)
+            first, last = (first, batch[-1][0] - 1) if newest_first else (batch[-1][0] + 1, last)
+
+
+def _marks(values: Iterable[str]) -> str:
+    return ", ".join("?" for _ in values)

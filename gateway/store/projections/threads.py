@@ -1,0 +1,48 @@
+"""Each thread's state."""
+
+import msgspec
+
+from gateway.domain.states import Thread
+from gateway.store.projections.base import Projection, Update
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Thread).decode
+
+
+class Threads(Projection):
+    SCHEMA = """
+        CREATE TABLE threads (
+            seq INTEGER PRIMARY KEY, thread_id TEXT UNIQUE, project_id TEXT, status TEXT,
+            phase TEXT, state BLOB
+        );
+        CREATE INDEX threads_by_project ON threads (project_id);
+        CREATE INDEX threads_by_status ON threads (status);
+        CREATE INDEX threads_by_phase ON threads (phase);
+    """
+
+    def update(self, update: Update) -> None:
+        if thread := update.thread:
+            self._db.execute(
+                "INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (seq) DO UPDATE "
+                "SET status = excluded.status, phase = excluded.phase, state = excluded.state",
+                (
+                    *(thread.opened.seq, thread.thread_id, thread.project_id),
+                    *(thread.status, thread.phase, _encode(thread)),
+                ),
+            )
+
+    def get(self, thread_id: str) -> Thread | None:
+        query = "SELECT state FROM threads WHERE thread_id = ?"
+        row = self._db.execute(query, (thread_id,)).fetchone()
+        return _decode(row[0]) if row else None
+
+    def newest(
+        self, limit: int = -1, before: int | None = None, **equal: str | None
+    ) -> list[Thread]:
+        """Return threads, newest first. `equal` filters by column, where it gives a value."""
+        return list(map(_decode, self._newest("threads", limit, before, equal)))
+
+    def ids_from(self, start: str, limit: int) -> list[str]:
+        """Return the ids that sort at or after `start`, which finds those with that prefix."""
+        query = "SELECT thread_id FROM threads WHERE thread_id >= ? ORDER BY 1 LIMIT ?"
+        return [id_ for (id_,) in self._db.execute(query, (start, limit))]

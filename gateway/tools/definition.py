@@ -1,0 +1,59 @@
+"""What a tool is made of: an arguments Struct, a result Struct and a short function."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, get_type_hints
+
+import msgspec
+from msgspec import Meta, Struct
+
+from gateway.tools.context import Call
+
+ProjectId = Annotated[str, Meta(max_length=200, description="From list_projects.")]
+ThreadId = Annotated[str, Meta(max_length=200, description="From a task, or list_threads.")]
+TaskId = Annotated[str, Meta(max_length=200, description="From create_task, or list_tasks.")]
+
+
+class Arguments(Struct, forbid_unknown_fields=True):
+    pass
+
+
+Handler = Callable[[Call, Any], Awaitable[Struct]]
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    title: str
+    description: str
+    arguments: type[Arguments]
+    result: type[Struct]
+    run: Handler
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
+    needs_config: bool
+
+
+def tool(
+    title: str,
+    *,
+    read_only: bool,  # then it is served under --read-only, and ChatGPT calls it without asking
+    destructive: bool = False,
+    idempotent: bool = True,
+    open_world: bool = False,
+    needs_config: bool = True,  # then a config that was just saved is loaded before the call
+) -> Callable[[Handler], Tool]:
+    """Make a tool of a function. Its name, docstring and annotations are what the model sees."""
+
+    def define(run: Handler) -> Tool:
+        hints = get_type_hints(run)
+        description = " ".join((inspect.getdoc(run) or "").split())
+        flags = (read_only, destructive, idempotent, open_world, needs_config)
+        return Tool(run.__name__, title, description, hints["args"], hints["return"], run, *flags)
+
+    return define
+
+
+def fields_of(view: Struct) -> dict[str, Any]:
+    return msgspec.structs.asdict(view)

@@ -1,0 +1,52 @@
+"""The policy and the snapshots of each folder that the gateway works in: projects, and copies."""
+
+import threading
+from hashlib import sha256
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from gateway.settings import Project
+from gateway.store.folder import StateFolder
+from gateway.workspace.changes.snapshots import Snapshots
+from gateway.workspace.files import paths
+from gateway.workspace.files.policy import Policy
+
+
+class Workspaces:
+    """It holds only caches. What a project allows comes from each caller's config."""
+
+    def __init__(self, state: StateFolder, config_file: Path | None) -> None:
+        self.state = state
+        self._protected = [state.root, state.copies, *([config_file] if config_file else [])]
+        self._policies: dict[Path, tuple[Project, Policy]] = {}
+        self._kept: dict[Path, Snapshots] = {}
+        self._in_use: WeakValueDictionary[Path, Snapshots] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def policy(self, project: Project, folder: Path) -> Policy:
+        """Return the project's policy, for its own folder or for a copy. This blocks."""
+        made_for, policy = self._policies.get(folder, (None, None))
+        if policy is None or made_for is not project:
+            policy = Policy(folder, project, self._protected)
+            if folder == project.path:
+                self._policies[folder] = project, policy
+        return policy
+
+    def snapshots(self, project: Project, folder: Path) -> Snapshots:
+        """Return a folder's snapshots. All who use them at the same time share their lock."""
+        state = self.state
+        is_copy = folder.parent == state.copies
+        name = folder.name if is_copy else f"project_{sha256(bytes(folder)).hexdigest()[:16]}"
+        own = [
+            path.relative_to(folder).as_posix()
+            for path in (state.root, state.copies)
+            if path.is_relative_to(folder)
+        ]
+        never = map(paths.clean, project.copy_files) if is_copy else own
+        with self._lock:
+            found = self._in_use.setdefault(
+                folder, Snapshots(state.snapshots / name, folder, never)
+            )
+            if not is_copy:
+                self._kept[folder] = found  # there are few, and each remembers its last tree
+        return found
