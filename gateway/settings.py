@@ -1,4 +1,4 @@
-"""The config, as Structs. docs/config.md describes each key; gateway/config.py reads the file."""
+"""The config, as Structs. docs/config.md describes each key; gateway/config/ reads the file."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,10 +9,17 @@ from gateway.errors import Refusal, listed
 
 AdapterName = Literal["codex", "claude", "text"]
 Isolation = Literal["none", "copy"]
-CheckId = Literal["test", "lint", "typecheck", "build"]
 Argv = Annotated[tuple[str, ...], Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
+
+
+class Sandbox(Struct, frozen=True):
+    """This is what a confined check may do beyond working in its own folder."""
+
+    network: bool = False
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
 
 
 class Project(Struct, frozen=True):
@@ -21,10 +28,16 @@ class Project(Struct, frozen=True):
     agents: tuple[str, ...] | None = None
     deny: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
-    checks: dict[CheckId | Literal["check"], Argv | bool] | bool = True
+    checks: dict[str, Argv | bool] | bool = True
     check_timeout_s: Seconds = 1800
     setup: tuple[str, ...] = ()
     copy_files: tuple[str, ...] = ()
+    sandbox: Sandbox | bool | None = None
+
+    @property
+    def confinement(self) -> Sandbox | None:
+        """Return the sandbox that the project's checks run in, or None if they run unconfined."""
+        return Sandbox() if self.sandbox is True else self.sandbox or None
 
 
 class Agent(Struct, frozen=True):
@@ -81,7 +94,7 @@ class Settings(Struct, frozen=True):
         return tuple(self.agents) if project.agents is None else project.agents
 
     def agent(self, project_id: str, name: str) -> Agent:
-        """The agent, if that project may use it."""
+        """Return the agent, if that project may use it."""
         allowed = self.agents_of(self.project(project_id))
         advice = f"In {project_id!r}, use one of: {listed(allowed)}."
         if name not in self.agents:

@@ -8,7 +8,6 @@ from eventlog import BlobStore
 from gateway.actors.config import ConfigSnapshot
 from gateway.actors.link import TaskLink
 from gateway.actors.output import TAIL_BYTES
-from gateway.actors.programs import project_command
 from gateway.actors.runs import Plan, Runs
 from gateway.domain.admission import project_for
 from gateway.domain.commands import FinishTask, StartTask
@@ -16,6 +15,7 @@ from gateway.domain.values import TaskFailure
 from gateway.store import outputs
 from gateway.text import fit
 from gateway.workspace.checks import checks_of
+from gateway.workspace.commands import project_command
 
 RESULT_LENGTH = 16_000
 

@@ -1,14 +1,11 @@
-"""From the config to the program and the environment that an agent or a check gets."""
+"""From the config to the program and the environment that an agent gets."""
 
-import os
 from collections.abc import Iterable
 
 from gateway.agents import ADAPTERS
-from gateway.runner.client import Launch
 from gateway.runner.environment import child_environment
 from gateway.runner.programs import ProgramError, resolve
 from gateway.settings import Agent
-from gateway.workspace.checks import CHECK_VARIABLES
 
 
 def agent_environment(agent: Agent, tokens: Iterable[str] = ()) -> dict[str, str]:
@@ -26,17 +23,6 @@ def agent_problem(agent: Agent) -> str | None:
     return None
 
 
-def project_command(
-    argv: tuple[str, ...], cwd: str, timeout_s: float, tokens: Iterable[str] = ()
-) -> Launch:
-    """Prepare one of the project's own commands, which gets no provider's key. This blocks.
-
-    A relative program, such as `./gradlew`, starts at `cwd`.
-    """
-    if not os.path.isdir(cwd):
-        raise ProgramError(f"The folder {cwd} does not exist.")
-    program, *arguments = argv
-    if os.path.dirname(program):
-        program = os.path.normpath(os.path.join(cwd, os.path.expanduser(program)))
-    env = child_environment(fixed=CHECK_VARIABLES, tokens=tokens)
-    return Launch(resolve([program, *arguments], env), cwd, env, timeout_s)
+def agent_command(agent: Agent, env: dict[str, str], cwd: str) -> tuple[str, ...]:
+    """Return the command to give to the agent's adapter, for a run in `cwd`. This blocks."""
+    return agent.argv

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gateway.actors.config import ConfigSnapshot
 from gateway.actors.link import TaskLink
 from gateway.actors.loop import Stopping
-from gateway.actors.programs import agent_environment, project_command
+from gateway.actors.programs import agent_command, agent_environment
 from gateway.actors.runs import Plan, Runs, TimedOut
 from gateway.agents import adapter_named
 from gateway.agents.base import SESSION_ID, Activity, Adapter, Verdict
@@ -28,6 +28,7 @@ from gateway.store import outputs
 from gateway.text import encodable
 from gateway.workspace.changes.recording import Recorder
 from gateway.workspace.changes.thread_copy import ThreadCopy
+from gateway.workspace.commands import project_command
 from gateway.workspace.workspaces import Workspaces
 
 ERROR_LENGTH = 2000
@@ -161,7 +162,7 @@ class Turn:
         env = agent_environment(agent, config.tokens)
         stored = Text("", request.raw_prompt) if request.raw_prompt else request.prompt
         stdin = adapter.stdin(outputs.whole_text(self._workspaces.state.blobs, stored))
-        argv = resolve(adapter.argv(agent.argv), env)
+        argv = resolve(adapter.argv(agent_command(agent, env, request.cwd)), env)
         return Plan(Launch(argv, request.cwd, env, agent.timeout_s, stdin), resumed, str(new_id))
 
     async def _run_agent(self, purpose: Purpose, plan: Callable[[], Plan]) -> Verdict:

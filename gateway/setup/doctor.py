@@ -11,7 +11,7 @@ import trio
 
 import eventlog
 from gateway import NAME, __version__, config
-from gateway.actors.programs import agent_problem, project_command
+from gateway.actors.programs import agent_problem
 from gateway.errors import ConfigError, Fatal
 from gateway.runner.programs import ProgramError
 from gateway.server import loopback
@@ -25,6 +25,7 @@ from gateway.store.log import recorded
 from gateway.store.private import is_private
 from gateway.text import decode
 from gateway.workspace.checks import checks_of
+from gateway.workspace.commands import project_command
 from gateway.workspace.git.command import git_problem
 
 LOW_SPACE_BYTES = 1 << 30

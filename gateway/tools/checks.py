@@ -1,11 +1,12 @@
 """The tool that runs a project's checks."""
 
-from typing import Literal
+from typing import Annotated
+
+from msgspec import Meta
 
 from gateway.domain.commands import QueueTask
 from gateway.domain.values import Text
 from gateway.errors import Refusal, listed
-from gateway.settings import CheckId
 from gateway.tools.context import Call, new_id
 from gateway.tools.definition import fields_of, tool
 from gateway.tools.delegation import Submitted, digest, full_view, submit, wait_for
@@ -16,7 +17,7 @@ WAIT_S = 30
 
 
 class RunCheck(InProject):
-    check_id: Literal["test", "lint", "typecheck", "check", "build"]
+    check_id: Annotated[str, Meta(max_length=200, description="One of the project's `checks`.")]
 
 
 class Checked(Submitted):
@@ -30,7 +31,7 @@ async def run_check(call: Call, args: RunCheck) -> Checked:
     and `result` has the end of its output. A check runs the project's own code. In a thread's
     copy it waits for the thread's earlier tasks, and runs code that the agent wrote, outside the
     agent's sandbox: read the diff first."""
-    check_id: CheckId = "typecheck" if args.check_id == "check" else args.check_id
+    check_id = "typecheck" if args.check_id == "check" else args.check_id
 
     def request(place: Place) -> QueueTask:
         place.policy.admit("")

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from gateway.errors import Refusal
-from gateway.settings import CheckId, Project
+from gateway.settings import Project
 from gateway.text import decode
 from gateway.workspace.files.policy import Policy
 
@@ -20,7 +20,7 @@ CHECK_VARIABLES = {
     "COREPACK_ENABLE_AUTO_PIN": "0",
 }
 
-_SCRIPTS: dict[CheckId, tuple[str, ...]] = {
+_SCRIPTS: dict[str, tuple[str, ...]] = {
     "test": ("test", "test:ci", "test:run"),
     "lint": ("lint",),
     "typecheck": ("typecheck", "type-check", "check"),
@@ -44,18 +44,18 @@ class _Package(msgspec.Struct, rename="camel"):
     package_manager: str = ""
 
 
-def checks_of(project: Project, folder: Path) -> dict[CheckId, tuple[str, ...]]:
+def checks_of(project: Project, folder: Path) -> dict[str, tuple[str, ...]]:
     """Return each check's command. `folder` is the project's own, or a copy of it."""
     if project.checks is False:
         return {}
     found = dict(_detected(folder, project.path))
     for name, argv in ({} if project.checks is True else project.checks).items():
-        check_id: CheckId = "typecheck" if name == "check" else name
+        check_id = "typecheck" if name == "check" else name
         if argv is False:
             found.pop(check_id, None)
         elif argv is not True:
             found[check_id] = argv
-    return {check_id: found[check_id] for check_id in _SCRIPTS if check_id in found}
+    return {name: found[name] for name in (*_SCRIPTS, *found) if name in found}
 
 
 def package_manager(folder: Path) -> str | None:
@@ -76,7 +76,7 @@ def package_manager(folder: Path) -> str | None:
     return "npm"
 
 
-def _detected(folder: Path, original: Path) -> Iterator[tuple[CheckId, tuple[str, ...]]]:
+def _detected(folder: Path, original: Path) -> Iterator[tuple[str, tuple[str, ...]]]:
     # A copy lacks the workspace that its project may be part of.
     package, manager = _package(folder), package_manager(original) or package_manager(folder)
     if package and manager:
