@@ -16,8 +16,12 @@ from zlib import crc32
 
 if sys.platform == "win32":
     import msvcrt
+
+    _HELD = OSError  # Windows calls it EACCES, and Wine gives it no number
 else:
     import fcntl
+
+    _HELD = BlockingIOError
 
 OUTPUT, INPUT, ENDING = ".out", ".in", ".end"
 
@@ -74,7 +78,7 @@ def try_lock(descriptor: int) -> bool:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         else:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
+    except _HELD:
         return False
     os.lseek(descriptor, 0, os.SEEK_SET)
     return True
