@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # Chromium and its driver are Debian's own pair, so that they match and Selenium fetches neither.
-packages=(binutils chromium chromium-driver git iproute2 jq systemd wine wine64)
+packages=(binutils bubblewrap chromium chromium-driver git iproute2 jq systemd wine wine64)
 if [[ $(dpkg-query --show --showformat '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u) != installed ]]; then
     apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
     ((EUID == 0)) || apt=(sudo "${apt[@]}")

@@ -1,0 +1,55 @@
+"""What a confined program may see and change, in terms that every sandbox can be given."""
+
+import os
+from pathlib import Path
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from gateway.runner.client import Launch
+
+# A `private` folder starts empty and can be written, and nothing written there is kept.
+Access = Literal["read", "write", "private", "hidden"]
+VISIBLE = ("read", "write")
+_MOST_LINKS = 40
+
+
+class Layout(Struct):
+    """This gives each path the access of the nearest rule at or above it, or else hides it."""
+
+    folder: Path  # where the program works
+    scratch: Path  # does not exist yet; for a sandbox that needs a temp folder on disk
+    network: bool = False
+    alias: Path | None = None  # a folder that `folder` stands in for, if paths can be remapped
+    rules: dict[Path, Access] = {}  # these paths hold no links
+    links: dict[Path, str] = {}  # the links on the way to those paths, and their targets
+
+    def access(self, path: Path) -> Access:
+        """Return what the program may do with a path that holds no links."""
+        return self.rules.get(path) or self.inherited(path)
+
+    def inherited(self, path: Path) -> Access:
+        """Return the access that a path would have without a rule of its own."""
+        return next((self.rules[above] for above in path.parents if above in self.rules), "hidden")
+
+    def follow(self, path: Path) -> Path:
+        """Return a path without its links, and note them so that they work in the sandbox too."""
+        real = Path(os.path.realpath(path))
+        for _ in range(0 if real == path else _MOST_LINKS):
+            link = next((p for p in (*reversed(path.parents), path) if os.path.islink(p)), None)
+            if link is None:
+                break
+            place = Path(os.path.realpath(link.parent), link.name)
+            self.links[place] = target = os.readlink(link)
+            path = place.parent / target / path.relative_to(link)
+        return real
+
+
+class Backend(Protocol):
+    """This is one kind of sandbox."""
+
+    name: str
+    fix: str  # what to do if it is missing, or doesn't work
+
+    def wrap(self, launch: Launch, layout: Layout) -> Launch:
+        """Return a launch that runs the given one in the sandbox, or raise ProgramError."""

@@ -1,0 +1,105 @@
+"""Finding the blocked files in a folder, so that a sandbox can hide them. This blocks.
+
+Judging a name is slow next to listing it, so each folder's result is kept until the folder changes.
+"""
+
+import os
+import time
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from msgspec import Struct
+
+from gateway.workspace.files.policy import Policy
+
+_DEPENDENCIES = ("node_modules", "site-packages")
+_SETTLED_NS = 2_000_000_000  # a change within a file system's clock tick may leave the same stamp
+
+
+class Survey(Struct):
+    blocked: list[Path] = []  # files and folders; nothing below a blocked folder is listed
+    environments: list[Path] = []  # Python's virtual environments
+
+
+class _Listing(Struct, frozen=True):
+    stamp: tuple[int, int, int]
+    blocked: list[str] = []
+    folders: list[str] = []
+    environments: list[str] = []
+
+
+def survey(policy: Policy, rules: Hashable) -> Survey:
+    """Return what to hide below the policy's root. Dependencies are not searched.
+
+    `rules` must differ between policies that block different names.
+    """
+    found, kept = Survey(), _listings(policy.root, rules)
+    known, listings = kept.copy(), {}
+    prefix, pending = os.path.join(policy.root, ""), [""]
+    settled = time.time_ns() - _SETTLED_NS
+    for folder in pending:
+        try:
+            status = os.lstat(prefix + folder)
+            stamp = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+            listing = known.get(folder)
+            if listing is None or listing.stamp != stamp:
+                listing = _list(policy, folder, stamp)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:  # a check could make it readable again
+            found.blocked.append(policy.root / folder)
+            continue
+        if max(stamp[1:]) < settled:
+            listings[folder] = listing
+        pending += listing.folders
+        found.blocked += (policy.root / path for path in listing.blocked)
+        found.environments += (policy.root / path for path in listing.environments)
+    kept.clear()
+    kept.update(listings)
+    found.blocked += _other_names(found.blocked, [prefix + folder for folder in pending])
+    return found
+
+
+@lru_cache(maxsize=16)
+def _listings(root: Path, rules: Hashable) -> dict[str, _Listing]:
+    """Return the place where a root's listings are kept."""
+    return {}
+
+
+def _list(policy: Policy, folder: str, stamp: tuple[int, int, int]) -> _Listing:
+    """List one folder, whose path is empty or ends with a slash."""
+    listing = _Listing(stamp)
+    with os.scandir(policy.root / folder) as entries:
+        for entry in entries:
+            path = folder + entry.name
+            if entry.is_symlink():
+                continue  # what it leads to is judged in its own place
+            if not entry.is_dir():
+                if not entry.is_file() or policy.blocks(path):  # a socket leads out of the sandbox
+                    listing.blocked.append(path)
+                elif entry.name == "pyvenv.cfg":
+                    listing.environments.append(folder)
+            elif entry.name in _DEPENDENCIES:
+                continue
+            elif not policy.blocks(path, is_file=False):
+                listing.folders.append(path + "/")
+            elif entry.name != ".git" and os.path.isfile(os.path.join(entry, "pyvenv.cfg")):
+                listing.environments.append(path)  # `.env` is a common name for one
+            else:
+                listing.blocked.append(path)
+    return listing
+
+
+def _other_names(blocked: list[Path], folders: list[str]) -> list[Path]:
+    """Return the hard links to blocked files."""
+    linked, found = set(), []
+    for path in filter(os.path.isfile, blocked):
+        with suppress(OSError):
+            if (status := path.stat()).st_nlink > 1:
+                linked.add(status.st_ino)
+    for folder in folders if linked else ():
+        with suppress(OSError), os.scandir(folder) as entries:
+            found += [Path(entry) for entry in entries if entry.inode() in linked]
+    return found
