@@ -18,6 +18,7 @@ from_conda_forge() { # a folder in .cache, then its packages
         --override-channels --channel conda-forge "${@:2}"
 }
 from_conda_forge nodejs 'nodejs>=22' # for the conformance suite
+from_conda_forge git 'git>=2.54' # runs hooks that a config names
 from_conda_forge powershell powershell
 from_conda_forge linters actionlint shellcheck
 from_conda_forge newest python pip

@@ -53,6 +53,14 @@ _VARIABLES = {
     "LC_ALL": "C.UTF-8",
 }
 _OLDEST = (2, 31)  # reads settings from the environment
+_FIRST_WITH_CONFIG_HOOKS = (2, 54)  # `core.hooksPath` doesn't stop those
+# These write no index and no ref, so no hook fires. Any other command has its hooks looked up.
+_WITHOUT_HOOKS = frozenset(
+    """
+    blame cat-file check-ignore config diff diff-tree for-each-ref grep hash-object log ls-files
+    merge-base merge-file rev-parse status
+    """.split()  # noqa: SIM905
+)
 
 
 class GitFailed(Refusal):
@@ -90,9 +98,10 @@ class Git(Struct, frozen=True):
         self, *arguments: str, stdin: bytes = b"", ok: tuple[int, ...] = (0,)
     ) -> Iterator["Output"]:
         """Start git and yield its output. Leaving the block early ends git."""
-        program, base = _installed(os.environ.get("PATH"), os.environ.get("HOME"))
-        env = {**base, **self.variables}
-        settings = {**_SETTINGS, **self.settings}
+        program, base, version = _installed(os.environ.get("PATH"), os.environ.get("HOME"))
+        git = self._without_hooks(arguments[0]) if version >= _FIRST_WITH_CONFIG_HOOKS else self
+        env = {**base, **git.variables}
+        settings = {**_SETTINGS, **git.settings}
         env["GIT_CONFIG_COUNT"] = str(len(settings))
         for number, (key, value) in enumerate(settings.items()):
             env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
@@ -101,6 +110,17 @@ class Git(Struct, frozen=True):
                 yield Output(running, ok)
         except ProgramError as error:
             raise Refusal("unavailable", str(error)) from None
+
+    def _without_hooks(self, command: str) -> "Git":
+        """Return a git in which this command runs none of the hooks that a config names."""
+        writes_index = command == "diff" and "diff.autoRefreshIndex" in self.settings
+        if command in _WITHOUT_HOOKS and not writes_index:
+            return self
+        if command == "init":  # what an `includeIf` adds for the new repository can't be listed yet
+            return self.using(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
+        keys = self.line("config", "-z", "--name-only", "--get-regexp", r"^hook\.", ok=(0, 1))
+        hooks = {key.rpartition(".")[0] for key in keys.split("\0") if key.count(".") > 1}
+        return self.using({f"{hook}.enabled": "false" for hook in hooks})
 
 
 class Output:
@@ -175,8 +195,8 @@ def git_problem() -> str | None:
 
 
 @lru_cache(maxsize=1)
-def _installed(*cache_key: str | None) -> tuple[tuple[str, ...], dict[str, str]]:
-    """Return git's command and environment, or raise Refusal if it is missing or too old."""
+def _installed(*cache_key: str | None) -> tuple[tuple[str, ...], dict[str, str], tuple[int, ...]]:
+    """Return git's command, environment and version. Raise Refusal if it is missing or too old."""
     env = child_environment(fixed=_VARIABLES)
     try:
         program = resolve(["git"], env)
@@ -186,4 +206,4 @@ def _installed(*cache_key: str | None) -> tuple[tuple[str, ...], dict[str, str]]
         version = ()
     if version < _OLDEST:
         raise Refusal("unavailable", "This needs git 2.31 or later on the gateway's PATH.")
-    return program, env
+    return program, env, version
