@@ -21,7 +21,17 @@ agents:
     description: Codex in its read-only sandbox. Reads code and runs commands; can't write.
     adapter: codex
     # Without --ignore-rules, an `allow` rule would run its command outside the sandbox.
-    args: [exec, --json, -s, read-only, -c, "approval_policy='never'", --ignore-rules]
+    # Without windows.sandbox, nothing is confined on Windows. Other systems ignore it.
+    args:
+      - exec
+      - --json
+      - -s
+      - read-only
+      - -c
+      - approval_policy='never'
+      - --ignore-rules
+      - -c
+      - windows.sandbox='elevated'
 
   claude-readonly:
     description: Claude Code with only its reading tools. Can't run commands or write.
@@ -47,7 +57,16 @@ agents:
   #   description: Codex, changing a private copy of the project
   #   adapter: codex
   #   isolation: copy
-  #   args: [exec, --json, -s, workspace-write, -c, "approval_policy='never'", --ignore-rules]
+  #   args:
+  #     - exec
+  #     - --json
+  #     - -s
+  #     - workspace-write
+  #     - -c
+  #     - approval_policy='never'
+  #     - --ignore-rules
+  #     - -c
+  #     - windows.sandbox='elevated'
 
   # claude-write:
   #   description: Claude Code, editing a private copy of the project. Can't run commands.

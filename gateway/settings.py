@@ -111,6 +111,7 @@ DEFAULT_AGENTS = {
         args=(
             *("exec", "--json", "-s", "read-only"),
             *("-c", "approval_policy='never'", "--ignore-rules"),
+            *("-c", "windows.sandbox='elevated'"),
         ),
     ),
     "claude-readonly": Agent(

@@ -1,11 +1,16 @@
 """From the config to the program and the environment that an agent gets."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from gateway.agents import ADAPTERS
+from gateway.agents.codex_config import CodexCommand
 from gateway.runner.environment import child_environment
+from gateway.runner.helper import helper
 from gateway.runner.programs import ProgramError, resolve
 from gateway.settings import Agent
+
+LISTING_TIMEOUT_S = 30
 
 
 def agent_environment(agent: Agent, tokens: Iterable[str] = ()) -> dict[str, str]:
@@ -25,4 +30,24 @@ def agent_problem(agent: Agent) -> str | None:
 
 def agent_command(agent: Agent, env: dict[str, str], cwd: str) -> tuple[str, ...]:
     """Return the command to give to the agent's adapter, for a run in `cwd`. This blocks."""
-    return agent.argv
+    if agent.adapter != "codex" or not (command := CodexCommand(agent.argv)).can_be_confined:
+        return agent.argv
+    folder = Path(cwd, command.folder)  # a copy may not be made yet
+    folder = next((place for place in (folder, *folder.parents) if place.is_dir()), folder)
+    with helper(resolve(command.listing(), env), folder, env, LISTING_TIMEOUT_S) as running:
+        listed = running.stdout.read()
+        code, stderr = running.finish()
+    if running.timed_out:
+        problem = f"gave no answer in {LISTING_TIMEOUT_S} s"
+    elif code:
+        problem = f"ended with exit code {code}"
+    else:
+        try:
+            return command.confined(listed)
+        except ValueError:
+            problem = "printed no list of servers"
+    raise ProgramError(
+        "Codex was not started, because its MCP servers could not be switched off: "
+        f"`mcp list --json` {problem}. The user must mend Codex's config, or have the agent's "
+        f"wrapper pass those arguments on to Codex.\n{stderr}".strip()
+    )

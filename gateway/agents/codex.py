@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.agents.base import SESSION_ID, Activity, Adapter, Count, Verdict, failure
+from gateway.agents.codex_config import CodexCommand
 from gateway.domain.values import TaskError, Usage
 
 
@@ -119,7 +120,7 @@ class Codex(Adapter):
             found.append(("it runs with no sandbox", "Use -s read-only, or -s workspace-write."))
         elif not any(arg.startswith(("-s", "--sandbox", "sandbox_mode")) for arg in args):
             found.append(("Codex's own config chooses the sandbox", "Add -s read-only."))
-        return found
+        return [*found, *CodexCommand(args).weaknesses()]
 
 
 def _started(item: _Item) -> list[Activity]:

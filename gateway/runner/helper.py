@@ -1,4 +1,4 @@
-"""Running a short-lived helper, which is git, from a worker thread. Everything here blocks."""
+"""Running a short-lived helper, such as git, from a worker thread. Everything here blocks."""
 
 import subprocess
 import sys
@@ -34,8 +34,9 @@ class Helper:
         return code, self._errors.read(4000).decode(errors="replace")
 
     def kill(self) -> None:
-        if sys.platform == "win32" and self._process.poll() is None:
-            with suppress(psutil.Error):  # the git.exe on the PATH only starts the real one
+        # Windows's git.exe and npm's codex only start the real program, which holds stdout open.
+        if (self.timed_out or sys.platform == "win32") and self._process.poll() is None:
+            with suppress(psutil.Error):
                 for child in psutil.Process(self._process.pid).children(recursive=True):
                     child.kill()
         self._process.kill()

@@ -123,4 +123,5 @@ def test_a_resume_repeats_every_flag_before_the_session():
 def test_the_default_args_are_not_weak_and_the_short_ones_are():
     for agent in DEFAULT_AGENTS.values():
         assert ADAPTERS[agent.adapter].weaknesses(agent.args) == []
-        assert len(ADAPTERS[agent.adapter].weaknesses(agent.args[:6])) == 1
+        weaknesses = ADAPTERS[agent.adapter].weaknesses(agent.args[:6])
+        assert len([text for text, _ in weaknesses if "Windows" not in text]) == 1
