@@ -27,7 +27,7 @@ class Workspaces:
         """Return the project's policy, for its own folder or for a copy. This blocks."""
         made_for, policy = self._policies.get(folder, (None, None))
         if policy is None or made_for is not project:
-            policy = Policy(folder, project, self._protected)
+            policy = Policy(folder, project, self._protected, self.state.copies)
             if folder == project.path:
                 self._policies[folder] = project, policy
         return policy

@@ -19,15 +19,24 @@ from gateway.settings import Project
 from gateway.workspace.files import paths
 from gateway.workspace.files.blocklist import fold, is_listed
 from gateway.workspace.files.handles import OPEN_FLAGS, final_path
+from gateway.workspace.files.hard_links import BlockedFiles
 
 
 class Policy:
     """Decides which paths of a project may be disclosed, and opens them safely.
 
     `root` is the project's folder or a copy of it. `protected` lists the gateway's own files.
+    `copies` is the one among them that holds the threads' copies, whose files may have other names.
     """
 
-    def __init__(self, root: Path, project: Project, protected: Iterable[Path] = ()) -> None:
+    def __init__(
+        self,
+        root: Path,
+        project: Project,
+        protected: Iterable[Path] = (),
+        copies: Path | None = None,
+    ) -> None:
+        protected = [Path(os.path.realpath(path)) for path in protected]
         self.root = root
         self._prefix = os.path.join(root, "")
         self._deny = _spec(project.deny)
@@ -37,12 +46,15 @@ class Policy:
         )
         # Against the project too, since a copy mirrors it.
         bases = {fold(base.as_posix()).rstrip("/") + "/" for base in (root, project.path)}
-        own = [fold(Path(os.path.realpath(path)).as_posix()) + "/" for path in protected]
+        own = [fold(path.as_posix()) + "/" for path in protected]
         inside = [
             path.removeprefix(base) for path in own for base in bases if path.startswith(base)
         ]
         is_within = fold(project.path.as_posix() + "/").startswith(tuple(own))
         self._protected = ("",) if is_within else tuple(inside)
+        self._blocked_files = BlockedFiles(
+            (root, project.path), self.blocks, protected, [copies] if copies else []
+        )
 
     def blocks(self, path: str, *, is_file: bool = True) -> bool:
         """Return whether a clean path is off limits, going by its name alone."""
@@ -56,8 +68,17 @@ class Policy:
             return not is_named and self.blocks(folder, is_file=False)
         return is_listed(folded, is_file=is_file) or _matches(self._deny, folded)
 
+    def is_blocked_link(self, path: str) -> bool:
+        """Return whether the file at a clean path is a hard link to a blocked file."""
+        try:
+            status = os.lstat(self._prefix + path)
+        except OSError:
+            return False
+        return stat.S_ISREG(status.st_mode) and self._blocked_files.include(status)
+
     def admit(self, given: str | None, *, is_file: bool = False) -> str:
         """Clean a caller's path and return it, or raise Refusal if its name is blocked."""
+        self._blocked_files.forget()  # each request begins here, and sees the links as they are now
         path = paths.clean(given or "")
         if not os.path.isdir(self.root):
             message = f"The folder {self.root} does not exist. Only the user can mend that."
@@ -83,8 +104,10 @@ class Policy:
         except OSError as error:
             raise unreadable(path, error) from None
         try:
-            _require_regular(os.fstat(descriptor), path)
+            _require_regular(status := os.fstat(descriptor), path)
             self._inside(final_path(descriptor), path, True)
+            if self._blocked_files.include(status):
+                raise _denied(path)
         except BaseException:
             os.close(descriptor)
             raise

@@ -65,7 +65,11 @@ def visible(changes: list[Change], policy: Policy, path: str) -> tuple[list[Chan
     """
     below = f"{path}/" if path else ""
     asked = [c for c in changes if any(f"{name}/".startswith(below) for name in c.names)]
-    allowed = [change for change in asked if not any(map(policy.blocks, change.names))]
+    allowed = [
+        change
+        for change in asked
+        if not any(policy.blocks(name) or policy.is_blocked_link(name) for name in change.names)
+    ]
     return allowed, len(asked) - len(allowed)
 
 
@@ -78,6 +82,8 @@ def read_page(comparison: Comparison, policy: Policy, request: Request) -> tuple
     on_disk = [change.path for change in upcoming] if len(comparison.sides) == 1 else []
     for _ in range(3):
         before = policy.fingerprint(on_disk)
+        if any(map(policy.is_blocked_link, on_disk)):  # it was linked a moment ago
+            break
         with comparison.patch(f"--skip-to={comparison.prefix}{upcoming[0].path}") as lines:
             page = patches.page(
                 lines, changes, request.start, request.budget, request.masker, comparison.keys_in
