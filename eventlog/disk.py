@@ -41,9 +41,9 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
-def write_new(path: Path, data: bytes) -> None:
+def write_new(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Create a file that isn't there, and sync its content."""
-    with FileIO(path, "x") as file:
+    with FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         write_all(file, data)
         sync(file)
 

@@ -20,8 +20,8 @@ class FaultyDisk:
     def __getattr__(self, name):
         return getattr(os, name)
 
-    def open(self, path, flags):
-        descriptor = os.open(path, flags)
+    def open(self, path, flags, mode=0o777):
+        descriptor = os.open(path, flags, mode)
         self._folders[descriptor] = path
         return descriptor
 

@@ -7,6 +7,7 @@ A file that is at neither version has been edited by someone meanwhile, and is l
 import json
 import os
 import stat
+import sys
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -36,6 +37,7 @@ class Edit(Struct, frozen=True):
     path: str
     old: Version | None
     new: Version | None
+    folder_modes: tuple[int, ...] = ()  # for the folders above it, nearest first, if any is missing
 
 
 class Staging:
@@ -85,7 +87,7 @@ def perform(root: Path, edits: list[Edit], staged: BlobStore, begun: list[Edit])
         if not _is_at(root / edit.path, edit.old):
             raise OSError(f"{edit.path} changed while the changes were being applied")
         begun.append(edit)
-        _put(root, edit.path, edit.new, staged)
+        _put(root, edit, edit.new, staged)
 
 
 def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
@@ -97,7 +99,7 @@ def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
             with suppress(FileNotFoundError, NotADirectoryError):
                 target.with_name(TEMPORARY).unlink()
             if _is_at(target, edit.new) or (edit.old is None and _is_at(target, None)):
-                _put(root, edit.path, edit.old, staged)
+                _put(root, edit, edit.old, staged)
             elif edit.old and _is_at(target, edit.old):
                 _set_mode(target, edit.old)
             else:
@@ -115,15 +117,15 @@ def _is_at(path: Path, version: Version | None) -> bool:
     )
 
 
-def _put(root: Path, path: str, version: Version | None, staged: BlobStore) -> None:
-    target = root / path
+def _put(root: Path, edit: Edit, version: Version | None, staged: BlobStore) -> None:
+    target = root / edit.path
     if version is None:
         if is_real(target.parent):
             _delete(root, target)
         return
     if not is_real(target.parent):
-        raise OSError(f"a link is in the way of {path}")
-    eventlog.make_folder(target.parent)
+        raise OSError(f"a link is in the way of {edit.path}")
+    _make_folder(target.parent, edit.folder_modes)
     if target.is_dir() and not target.is_symlink():
         for folder, _, _ in os.walk(target, topdown=False):
             os.rmdir(folder)  # fails unless the deletions have emptied it
@@ -132,10 +134,33 @@ def _put(root: Path, path: str, version: Version | None, staged: BlobStore) -> N
     if version.is_link:
         temporary.symlink_to(os.fsdecode(staged.get(version.digest)))
     else:
-        eventlog.write_new(temporary, staged.get(version.digest))
+        eventlog.write_new(temporary, staged.get(version.digest), version.mode & 0o600)
+        _copy_owner(target, temporary)
         _set_mode(temporary, version)
     os.replace(temporary, target)
     eventlog.sync_folder(target.parent)
+
+
+def _make_folder(folder: Path, modes: tuple[int, ...]) -> None:
+    """Create a folder and its parents, none of them more open than its mode at any moment."""
+    if not modes:
+        eventlog.make_folder(folder)
+    elif not folder.is_dir():
+        _make_folder(folder.parent, modes[1:])
+        mode = modes[0] | stat.S_IRWXU
+        folder.mkdir(mode, exist_ok=True)
+        if (made := folder.stat().st_mode) & 0o777 != mode:  # the umask took some away
+            folder.chmod(mode | made & stat.S_ISGID)
+        eventlog.sync_folder(folder.parent)
+
+
+def _copy_owner(original: Path, replacement: Path) -> None:
+    """Give a file the owner and group of the one it replaces, as far as the system allows."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            status = os.lstat(original)
+            os.chown(replacement, -1, status.st_gid, follow_symlinks=False)
+            os.chown(replacement, status.st_uid, -1, follow_symlinks=False)
 
 
 def _set_mode(path: Path, version: Version) -> None:

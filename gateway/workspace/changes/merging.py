@@ -3,12 +3,14 @@
 import os
 import posixpath
 import re
+import stat
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from eventlog import BlobStore
 from gateway.errors import Refusal, listed
@@ -36,6 +38,7 @@ class Delta(Struct, frozen=True):
     new_mode: str
     old_id: str
     new_id: str
+    renamed_from: "Delta | None" = None  # the deletion that is this new file's other half
 
 
 class Source(Struct, frozen=True):
@@ -55,9 +58,13 @@ class _Conflict(Exception):
 def sort_changes(source: Source, baseline: str, tree: str) -> tuple[list[Delta], list[str]]:
     """Split a copy's changes into those that may be applied and the paths that are withheld."""
     deltas = list(_deltas(source.snapshots, baseline, tree))
+    deleted = {delta.path: delta for delta in deltas if delta.new_mode == _ABSENT}
+    changes = source.snapshots.compare(baseline, tree).changes() if deleted else []
+    renames = {change.path: deleted.get(change.source) for change in changes if change.source}
+    deltas = [replace(delta, renamed_from=renames.get(delta.path)) for delta in deltas]
     withheld = {delta.path for delta in deltas if _is_withheld(source, delta)}
     if withheld:  # half a rename would be a deletion that nobody has reviewed
-        for change in source.snapshots.compare(baseline, tree).changes():
+        for change in changes:
             withheld.update(change.names if withheld.intersection(change.names) else ())
         # And so would a folder that has made way for a withheld link.
         withheld |= {
@@ -90,12 +97,17 @@ def plan(
                 twin = twins.get(delta.path.casefold(), delta.path)
                 ours = _project_version(source.project.root, delta.path, deleted, twin, staged)
                 mine = (ours.is_link, staged.get(ours.digest)) if ours else None
-                merged = _version(delta, ours, _merge(snapshots, bases, mine, theirs), staged)
+                content = _merge(snapshots, bases, mine, theirs)
             except _Conflict:
                 conflicts.append(paths.shown(delta.path))
                 continue
+            merged = None
+            if content:
+                is_link, data = content
+                mode = 0 if is_link else _file_mode(source, delta, ours)
+                merged = Version(staged.put(data), mode, is_link)
             if merged != ours:
-                edits.append(Edit(delta.path, ours, merged))
+                edits.append(Edit(delta.path, ours, merged, _folder_modes(source, delta)))
     if conflicts:
         raise Refusal(
             "conflict",
@@ -111,11 +123,14 @@ def _deltas(snapshots: Snapshots, old: str, new: str) -> Iterator[Delta]:
     with snapshots.git.stream("diff-tree", "-r", "--raw", "--no-renames", "-z", old, new) as output:
         fields = output.fields()
         for facts, path in zip(fields, fields, strict=False):
-            yield Delta(path, *facts[1:].split(" ")[:4])
+            old_mode, new_mode, old_id, new_id, _ = facts[1:].split(" ")
+            yield Delta(path, old_mode, new_mode, old_id, new_id)
 
 
 def _is_withheld(source: Source, delta: Delta) -> bool:
     if _is_reserved(source, delta.path):
+        return True
+    if source.copy.is_blocked_link(delta.path) or source.project.is_blocked_link(delta.path):
         return True
     if delta.new_mode != _LINK:
         return False
@@ -201,16 +216,46 @@ def _merge(snapshots: Snapshots, bases: list[Content], mine: Content, theirs: Co
     raise _Conflict
 
 
-def _version(
-    delta: Delta, ours: Version | None, merged: Content, staged: BlobStore
-) -> Version | None:
-    """Stage merged content, and return its version with the mode that the file should get."""
-    if merged is None:
-        return None
-    mode = ours.mode if ours and not ours.is_link else 0o644
-    if delta.new_mode != delta.old_mode or not ours:
-        mode = mode | (mode & 0o444) >> 2 if delta.new_mode == _EXECUTABLE else mode & ~0o111
-    return Version(staged.put(merged[1]), 0 if merged[0] else mode, merged[0])
+def _file_mode(source: Source, delta: Delta, ours: Version | None) -> int:
+    """Return the mode that a file should get: the project's if it has the file, else the copy's.
+
+    Of an agent's changes to an existing file's mode, only the one that a diff shows is applied.
+    """
+    origin = delta.renamed_from
+    if ours and not ours.is_link:
+        mode, was_executable = ours.mode, delta.old_mode == _EXECUTABLE
+    elif origin and (kept := _mode_of(source.project.root / origin.path, stat.S_IFREG)):
+        mode, was_executable = kept, origin.old_mode == _EXECUTABLE
+    else:
+        mode = _mode_of(source.copy.root / delta.path, stat.S_IFREG) or 0o600
+        was_executable = bool(mode & stat.S_IXUSR)
+    if was_executable == (delta.new_mode == _EXECUTABLE):
+        return mode
+    return mode & ~0o111 if was_executable else mode | (mode & 0o444) >> 2
+
+
+def _folder_modes(source: Source, delta: Delta) -> tuple[int, ...]:
+    """Return the mode for each folder above a file, nearest first, in case it must be created.
+
+    A folder that the project has is among them, since the deletions may remove it for a moment.
+    """
+    project, copy = source.project.root, source.copy.root
+    former = Path(delta.renamed_from.path).parents[:-1] if delta.renamed_from else ()
+    modes = []
+    for level, folder in enumerate(Path(delta.path).parents[:-1]):
+        places = [project / folder, copy / folder]
+        if level < len(former) and not (copy / former[level]).exists():  # it was renamed too
+            places.insert(1, project / former[level])
+        modes.append(next(filter(None, (_mode_of(p, stat.S_IFDIR) for p in places)), 0o700))
+    return tuple(modes)
+
+
+def _mode_of(path: Path, kind: int) -> int | None:
+    """Return a path's permissions without setuid and setgid, or None if it isn't of this kind."""
+    with suppress(OSError):
+        mode = os.lstat(path).st_mode
+        return mode & 0o777 if stat.S_IFMT(mode) == kind else None
+    return None
 
 
 def _merge_text(snapshots: Snapshots, *versions: bytes) -> bytes:
