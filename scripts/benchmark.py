@@ -3,14 +3,14 @@
     python scripts/run.py benchmark [GROUP ...]
 
 It works in a temporary folder, stays on loopback, and prints the table of docs/figures.md.
-The group `history` needs Linux.
+The groups `history` and `sandbox` need Linux, and `sandbox` needs bubblewrap.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from measure import calls, delegation, history, projects, storage
+from measure import calls, delegation, history, projects, sandbox, storage
 from measure.figures import HEADER
 
 GROUPS = {
@@ -21,6 +21,7 @@ GROUPS = {
     "tools": projects.tools,
     "extremes": projects.extremes,
     "recording": projects.recording,
+    "sandbox": sandbox.sandbox,
     "history": history.history,
     "endurance": calls.endurance,
 }

@@ -21,6 +21,7 @@ from_conda_forge nodejs 'nodejs>=22' # for the conformance suite
 from_conda_forge git 'git>=2.54' # runs hooks that a config names
 from_conda_forge powershell powershell
 from_conda_forge linters actionlint shellcheck
+from_conda_forge uv uv
 from_conda_forge newest python pip
 
 npm install --prefix .cache/node --no-package-lock --no-audit --no-fund --loglevel error \

@@ -25,6 +25,20 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python scripts/run.py test
 
+  sandbox:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install --yes bubblewrap
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: >-
+          python scripts/run.py test -m outside tests/outside/test_sandbox.py
+          -k "not codex and not uv_run"
+
   lint:
     runs-on: ubuntu-latest
     timeout-minutes: 15

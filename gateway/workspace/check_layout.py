@@ -51,8 +51,6 @@ def layout_for(
     for path in (*hoisted, *sandbox.read):
         _open(layout, path, "read", closed)
     for path in sandbox.write:
-        with suppress(OSError):
-            path.mkdir(parents=True)  # a cache, before its first use
         _open(layout, path, "write", closed)
 
     layout.rules[folder] = "write"
@@ -129,8 +127,4 @@ def _hide_protected(layout: Layout, protected: Sequence[Path]) -> None:
             if any(shown.is_relative_to(path) for shown in layout.rules):
                 layout.rules[path] = "private"
         elif layout.inherited(path) in VISIBLE:
-            if not path.exists() and path.suffix not in (".yaml", ".yml"):
-                with suppress(OSError):
-                    path.mkdir(0o700, parents=True)  # or what is put there later would show
-            if path.exists():
-                layout.rules[path] = "hidden"
+            layout.rules[path] = "hidden"

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,7 +21,7 @@ from gateway.workspace.files.policy import Policy
 
 BACKEND: Backend = Bubblewrap() if sys.platform == "linux" else Codex()
 UNCONFINED_FIX = "Or set `sandbox: false` for the project, to run its checks unconfined."
-_proved: set[Backend] = set()
+_proved: set[tuple[Backend, bool]] = set()
 
 _NOT_STARTED = re.compile(r"^bwrap: execvp (.+): ", re.MULTILINE)
 _NEEDS_NETWORK = re.compile(
@@ -44,12 +45,12 @@ class Confined(Struct, frozen=True):
     name: str  # of the sandbox
 
 
-def sandbox_problem() -> str | None:
+def sandbox_problem(*, network: bool = False) -> str | None:
     """Return why no sandbox can be used here, with the fix, or None if one has been proved."""
     try:
-        if BACKEND not in _proved:
-            prove(BACKEND)
-            _proved.add(BACKEND)
+        if (BACKEND, network) not in _proved:
+            prove(BACKEND, network=network)
+            _proved.add((BACKEND, network))
     except ProgramError as error:
         return f"The sandbox ({BACKEND.name}) can't be used. {error} {BACKEND.fix} {UNCONFINED_FIX}"
     return None
@@ -71,8 +72,12 @@ def confine(
     `protected` paths, apart from that folder and the `readable` ones. `read_only` are a copy's
     dependency folders. `scratch` may be made as its temp folder, for the caller to delete.
     """
-    if problem := sandbox_problem():
+    sandbox = project.confinement or Sandbox()
+    if problem := sandbox_problem(network=sandbox.network):
         raise ProgramError(problem)
+    for folder in sandbox.write:
+        with suppress(OSError):
+            folder.mkdir(parents=True)  # a cache, before its first use
     try:
         layout = layout_for(
             launch,
@@ -83,12 +88,22 @@ def confine(
             readable=readable,
             scratch=scratch,
         )
+        for path in (path.resolve() for path in protected):
+            if layout.rules.get(path) == "hidden" and not path.exists():
+                _make_missing(path)
         env = launch.env if layout.network else _offline(launch.env)
         if read_only or not layout.network:
             env = env | {"UV_NO_SYNC": "1"}  # or `uv run` would first try to install the project
         return Confined(BACKEND.wrap(replace(launch, env=env), layout), BACKEND.name)
     except OSError as error:
         raise ProgramError(f"The sandbox could not be prepared: {error}") from None
+
+
+def _make_missing(path: Path) -> None:
+    """Make a protected folder that isn't there yet, since only what exists can be hidden."""
+    if path.suffix in (".yaml", ".yml"):
+        raise ProgramError(f"The config {path} is gone, and a check could write another.")
+    path.mkdir(0o700, parents=True, exist_ok=True)
 
 
 def _offline(env: dict[str, str]) -> dict[str, str]:

@@ -1,13 +1,22 @@
 """The sandbox for macOS and Windows: `codex sandbox`, which needs no login and runs no model."""
 
+import json
 import os
+import re
+import sys
 from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from gateway.runner.client import Launch
 from gateway.runner.programs import ProgramError, resolve
-from gateway.runner.sandbox.layout import Layout
+from gateway.runner.sandbox.layout import VISIBLE, Access, Layout
+from gateway.runner.sandbox.toolchains import toolchains
 
 _PROFILE = "gateway_check"
+_CACHE_VARIABLES = ("XDG_CACHE_HOME", "UV_CACHE_DIR", "NPM_CONFIG_CACHE", "GOCACHE")
+_GLOB = re.compile(r"[*?\[\]]")
 
 
 class Codex:
@@ -25,4 +34,50 @@ class Codex:
             raise ProgramError("codex is not on the gateway's PATH.") from None
 
     def wrap(self, launch: Launch, layout: Layout) -> Launch:
-        raise ProgramError("It is not supported yet.")
+        temp = layout.scratch / "tmp"
+        temp.mkdir(parents=True)
+        env = launch.env | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temp))
+        env |= {name: str(temp / name.lower()) for name in _CACHE_VARIABLES}
+        if sys.platform != "win32":  # there, the user's own holds the sandbox's set-up
+            env["CODEX_HOME"] = str(layout.scratch / "codex")  # so that no config widens it
+            os.mkdir(env["CODEX_HOME"])
+        itself = toolchains(layout, Path(self._program[-1]), {}, ())  # it starts itself inside
+        rules = {":minimal": "read", **dict.fromkeys(map(str, itself), "read"), **_rules(layout)}
+        table = ",".join(
+            f'{json.dumps(path, ensure_ascii=False)}="{access}"'
+            for path, access in (rules | {str(temp): "write"}).items()
+        )
+        argv = (
+            *(*self._program, "sandbox", *_network(layout.network)),
+            *(("-c", "windows.sandbox='elevated'") if sys.platform == "win32" else ()),
+            *("-c", f"permissions.{_PROFILE}.filesystem={{{table}}}"),
+            *("-P", _PROFILE, "-C", launch.cwd, "--", *launch.argv),
+        )
+        return replace(launch, argv=argv, env=env)
+
+
+def _rules(layout: Layout) -> dict[str, str]:
+    """Return the profile's paths. Codex has no private folders, and can't remap a path."""
+    rules: dict[str, str] = {}
+    shown = [layout.scratch, *(path for path, given in layout.rules.items() if given in VISIBLE)]
+    hidden: dict[Path, Access] = {layout.alias: "hidden"} if layout.alias else {}
+    for path, access in (layout.rules | hidden).items():
+        inherited = layout.inherited(path)
+        if access in VISIBLE:
+            rules[str(path)] = access
+        elif access == "private" and path.is_relative_to(layout.folder):
+            rules[str(path)] = "write"  # a tool's cache, in the copy's dependencies
+        elif inherited in VISIBLE or not any(other.is_relative_to(path) for other in shown):
+            rules[str(path)] = "deny"
+    if odd := [path for path in rules if _GLOB.search(path)]:
+        raise ProgramError(f"Codex would take the path {odd[0]} for a pattern. Rename it.")
+    return rules
+
+
+def _network(is_allowed: bool) -> tuple[str, ...]:
+    key = f"permissions.{_PROFILE}.network"
+    if is_allowed or sys.platform != "linux":
+        # Only Linux has a loopback of the check's own. Elsewhere it would lead to the gateway.
+        return ("-c", f"{key}={{enabled={json.dumps(is_allowed)}}}")
+    # The proxy is given no domain. Without it, Codex denies even socketpair, which asyncio needs.
+    return ("--enable", "network_proxy", "-c", f"{key}={{enabled=true,allow_local_binding=true}}")

@@ -26,13 +26,13 @@ _MOST_REAL_FILES = 100
 Attempts = dict[str, tuple[str, str]]  # for each description, a kind from attempts.py and a target
 
 
-def prove(backend: Backend, real: Layout | None = None) -> None:
+def prove(backend: Backend, *, network: bool, real: Layout | None = None) -> None:
     """Raise ProgramError unless the sandbox runs a program and stops each forbidden attempt.
 
     With `real`, the trial has that layout's rules too, and tries to read the files that it hides.
     """
     try:
-        achieved = _try_all(backend, real)
+        achieved = _try_all(backend, network, real)
     except OSError as error:
         raise ProgramError(f"It could not be tried: {error}.") from None
     if forbidden := [name for name in achieved if name != _ALLOWED]:
@@ -41,14 +41,14 @@ def prove(backend: Backend, real: Layout | None = None) -> None:
         raise ProgramError(f"A program in it could not {_ALLOWED}.")
 
 
-def _try_all(backend: Backend, real: Layout | None) -> list[str]:
+def _try_all(backend: Backend, network: bool, real: Layout | None) -> list[str]:
     """Return the descriptions of the attempts that succeeded."""
     env = child_environment()
     python = Path(os.path.realpath(getattr(sys, "_base_executable", sys.executable)))
     with ExitStack() as stack:
         made = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         root = Path(os.path.realpath(stack.enter_context(made)))
-        layout = Layout(root / "check", root / "scratch", network=bool(real and real.network))
+        layout = Layout(root / "check", root / "scratch", network)
         add_system(layout, env)
         layout.rules |= dict.fromkeys(toolchains(layout, python, env, ()), "read")
         if real:
