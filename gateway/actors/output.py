@@ -16,6 +16,7 @@ from gateway.text import decode, encodable, shorten, without_colour
 MAX_STEPS = 1000
 STEP_LENGTH = 500
 TAIL_BYTES = 64 << 10
+SETUP_LINES_SHOWN, SETUP_LINES_APART, SETUP_LINES_READ = 20, 50, 5000
 
 _MANY_STEPS = Activity("warning", f"Steps after the first {MAX_STEPS} are only in stdout.")
 
@@ -36,6 +37,7 @@ class TaskOutput:
         self._steps = self._run_number = 0
         self._adapter: Adapter | None = None
         self._is_setup = False
+        self._setup_lines, self._setup_rest = 0, b""
 
     def begin(self, run_number: int, adapter: Adapter | None, *, is_setup: bool) -> None:
         """Begin a run. All that `setup` prints goes to stderr, so stdout is the agent's alone."""
@@ -54,6 +56,7 @@ class TaskOutput:
             elif kind in (spool.STDOUT, spool.STDERR):
                 masked = self._capture(self._stderr, data)
                 self._stderr_tail = outputs.last_lines(self._stderr_tail + masked, TAIL_BYTES)
+                steps += self._progress_in(masked) if self._is_setup else []
         return steps
 
     def finish(self) -> None:
@@ -88,6 +91,20 @@ class TaskOutput:
             if self._steps <= MAX_STEPS:
                 shown = activity if self._steps < MAX_STEPS else _MANY_STEPS
                 steps.append(self.step(shown, (self._run_number, *place)))
+        return steps
+
+    def _progress_in(self, masked: bytes) -> list[FoundStep]:
+        """Make steps of the first lines that `setup` prints, and then of one now and then."""
+        *lines, rest = (self._setup_rest + masked).split(b"\n")
+        first, self._setup_rest = self._setup_lines, rest[-STEP_LENGTH:]
+        self._setup_lines += len(lines)
+        steps = []
+        for number, line in enumerate(lines[: max(SETUP_LINES_READ - first, 0)], first):
+            if number < SETUP_LINES_SHOWN or number % SETUP_LINES_APART == 0:
+                text = self._readable(line).rstrip().rpartition("\r")[2]
+                if text.strip():
+                    activity = Activity("tool", f"setup: {text}")
+                    steps.append(self.step(activity, (self._run_number, number, 0)))
         return steps
 
     def _readable(self, tail: bytes) -> str:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gateway.actors.link import TaskLink
 from gateway.actors.output import TaskOutput
-from gateway.agents.base import Adapter
+from gateway.agents.base import Activity, Adapter
 from gateway.domain import commands as cmd
 from gateway.domain.events import RunnerStarted
 from gateway.domain.values import FoundStep, Program, Purpose, Session, TaskFailure
@@ -86,6 +86,12 @@ class Runs:
     def describe(self, launch: Launch) -> Program:
         argv = tuple(self.output.masker.mask(encodable(argument)) for argument in launch.argv)
         return Program(argv, tuple(sorted({*launch.env, MARK_VARIABLE})))
+
+    async def announce(self, activity: Activity, order: int = 0) -> None:
+        """Record a step of the gateway's own, before the next run. `order` sorts several."""
+        place = (len(self._link.task.runs) + 1, -1, order)
+        step = self.output.step(activity, place)
+        await self._link.report(cmd.RecordSteps(self._link.task_id, (step,)))
 
     async def execute(
         self,

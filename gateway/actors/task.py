@@ -120,7 +120,7 @@ class TaskActor(Actor[RunTask | StopTask, None, RunTask]):
         if link.request.kind == "agent":
             self._work = Turn(link, runs, config, self._workspaces)
         else:
-            self._work = Check(link, runs, config, journal.folder.blobs)
+            self._work = Check(link, runs, config, self._workspaces)
         if not started:
             start = await trio.to_thread.run_sync(self._work.prepare)
             await self._queue.wait_for_turn(link.task)  # the gateway may have begun to stop

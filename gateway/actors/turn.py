@@ -3,7 +3,6 @@
 import os
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 import trio
@@ -11,13 +10,13 @@ from msgspec.structs import replace
 
 from gateway.actors.config import ConfigSnapshot
 from gateway.actors.link import TaskLink
-from gateway.actors.loop import Stopping
+from gateway.actors.preparation import prepare_copy
 from gateway.actors.programs import agent_command, agent_environment
-from gateway.actors.runs import Plan, Runs, TimedOut
+from gateway.actors.runs import Plan, Runs
 from gateway.agents import adapter_named
 from gateway.agents.base import SESSION_ID, Activity, Adapter, Verdict
 from gateway.domain import commands as cmd
-from gateway.domain.admission import agent_for, project_for
+from gateway.domain.admission import agent_for
 from gateway.domain.events import RunnerStarted
 from gateway.domain.states import Thread
 from gateway.domain.values import Purpose, Session, TaskError, TaskFailure, Text
@@ -27,8 +26,6 @@ from gateway.runner.programs import ProgramError, resolve
 from gateway.store import outputs
 from gateway.text import encodable
 from gateway.workspace.changes.recording import Recorder
-from gateway.workspace.changes.thread_copy import ThreadCopy
-from gateway.workspace.commands import project_command
 from gateway.workspace.workspaces import Workspaces
 
 ERROR_LENGTH = 2000
@@ -61,7 +58,10 @@ class Turn:
     async def perform(self) -> None:
         link = self._link
         if self._thread.isolation == "copy":
-            await self._prepare_copy()
+            is_new = self._thread.baseline is None
+            await prepare_copy(link, self._runs, self._config, self._workspaces)
+            if is_new and self._planned:  # the copy's own files may bear on the command
+                self._planned = await trio.to_thread.run_sync(self._plan_again, self._planned)
         if not (link.task.tree_before or link.task.run_for("agent")):
             await self._take_snapshot()
         verdict = await self._run_agent("agent", lambda: self._planned or self._plan("agent"))
@@ -96,47 +96,6 @@ class Turn:
             changes=self._recorder.changes_since(before, masker) if before else None,
         )
 
-    async def _prepare_copy(self) -> None:
-        """Make the copy and run `setup` in it, as far as this task hasn't done so yet."""
-        link, settings = self._link, self._config.settings
-        copy = ThreadCopy(self._workspaces, settings, self._thread)
-        try:
-            if not self._thread.baseline and not link.task.copied_tree:
-                project_for(self._request, settings)
-                with self._runs.stoppable():
-                    tree = await trio.to_thread.run_sync(
-                        copy.make, trio.from_thread.check_cancelled
-                    )
-                await link.report(cmd.RecordCopy(link.task_id, tree))
-            if link.task.run_for("setup") or (
-                not self._thread.baseline and project_for(self._request, settings).setup
-            ):
-                await self._set_up()
-            if not self._thread.baseline:
-                tree = await trio.to_thread.run_sync(lambda: copy.snapshots.take_baseline())
-                await link.report(cmd.RecordBaseline(link.task_id, tree))
-            elif not link.task.run_for("agent"):
-                await trio.to_thread.run_sync(copy.require_baseline)
-        except Stopping:
-            raise
-        except (Refusal, ProgramError, OSError) as error:
-            raise TaskFailure("setup_failed", str(error)) from None
-
-    async def _set_up(self) -> None:
-        def plan() -> Plan:
-            project = project_for(self._request, self._config.settings)
-            if not project.setup:
-                raise TaskFailure("config_changed", "The project no longer has a `setup`.")
-            limit, tokens = project.check_timeout_s, self._config.tokens
-            return Plan(project_command(project.setup, self._request.cwd, limit, tokens))
-
-        with suppress(TimedOut):
-            await self._runs.execute("setup", plan)
-        if (code := self._runs.exit_code) != 0:
-            how = "timed out" if code is None else f"ended with exit code {code}"
-            output = await trio.to_thread.run_sync(self._runs.output.tail)
-            raise TaskFailure("setup_failed", f"`setup` {how}; a resume tries it again.\n{output}")
-
     async def _take_snapshot(self) -> None:
         """Record the folder as it is before the run. Failing to is no reason not to run."""
         link = self._link
@@ -144,26 +103,32 @@ class Turn:
             tree = await trio.to_thread.run_sync(self._recorder.snapshot)
         except (Refusal, OSError) as error:
             warning = Activity("warning", f"Its changes can't be recorded: {error}")
-            step = self._runs.output.step(warning, (len(link.task.runs) + 1,))
-            await link.report(cmd.RecordSteps(link.task_id, (step,)))
+            await self._runs.announce(warning, order=1)
         else:
             if tree:
                 await link.report(cmd.RecordSnapshot(link.task_id, tree))
 
     def _plan(self, purpose: Purpose) -> Plan:
-        request, thread, config = self._request, self._thread, self._config
-        agent = agent_for(request, config.settings)
-        if not os.path.isdir(thread.project_path):
-            raise ProgramError(f"The project's folder {thread.project_path} does not exist.")
+        thread = self._thread
         known = thread.provider_session_id or ""
         can_resume = purpose == "agent" and SESSION_ID.fullmatch(known)
-        resumed, new_id = Session(known, thread.session_total) if can_resume else None, uuid.uuid4()
-        adapter = self._adapter_type(resumed, str(new_id))
+        resumed = Session(known, thread.session_total) if can_resume else None
+        return self._plan_session(resumed, str(uuid.uuid4()))
+
+    def _plan_again(self, plan: Plan) -> Plan:
+        return self._plan_session(plan.resumed, plan.new_session_id)
+
+    def _plan_session(self, resumed: Session | None, new_id: str) -> Plan:
+        request, config = self._request, self._config
+        agent = agent_for(request, config.settings)
+        if not os.path.isdir(request.project_path):
+            raise ProgramError(f"The project's folder {request.project_path} does not exist.")
+        adapter = self._adapter_type(resumed, new_id)
         env = agent_environment(agent, config.tokens)
         stored = Text("", request.raw_prompt) if request.raw_prompt else request.prompt
         stdin = adapter.stdin(outputs.whole_text(self._workspaces.state.blobs, stored))
         argv = resolve(adapter.argv(agent_command(agent, env, request.cwd)), env)
-        return Plan(Launch(argv, request.cwd, env, agent.timeout_s, stdin), resumed, str(new_id))
+        return Plan(Launch(argv, request.cwd, env, agent.timeout_s, stdin), resumed, new_id)
 
     async def _run_agent(self, purpose: Purpose, plan: Callable[[], Plan]) -> Verdict:
         def adapter_for(run: RunnerStarted) -> Adapter:

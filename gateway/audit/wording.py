@@ -35,6 +35,8 @@ def usage_in_words(usage: Usage) -> str:
 
 def tone(event: ev.Event) -> Tone:
     match event:
+        case ev.ToolCalled(check_status=str() as word):
+            return TONES.get(word, "bad")
         case ev.ToolCalled(outcome=word) | ev.TaskFinished(status=word):
             return TONES.get(word, "bad")
         case (
@@ -95,7 +97,9 @@ def summary(event: ev.Event) -> str:
 def _of_task(event: ev.TaskEvent) -> str:
     match event:
         case ev.TaskQueued(kind="check"):
-            return f"check {event.check_id} in {event.project_id}"
+            return _brief(
+                f"check {' '.join((event.check_id or '', *event.targets))} in {event.project_id}"
+            )
         case ev.TaskQueued():
             return f"{event.agent} in {event.project_id}: {_brief(event.prompt.opening)}"
         case ev.TaskStarted() | ev.ProgramAdded():
@@ -122,7 +126,8 @@ def _of_call(call: ev.ToolCalled) -> str:
     )
     files = f"; disclosed {_some(call.files)}" if call.files else ""
     who = f" [{call.conversation}]" if call.conversation else ""
-    ending = f"{call.outcome}, {call.duration_ms:.0f} ms{files}{who}"
+    outcome = f"check {call.check_status}" if call.check_status else call.outcome
+    ending = f"{outcome}, {call.duration_ms:.0f} ms{files}{who}"
     return f"{call.tool}({_pairs(arguments)}) -> {ending}"
 
 

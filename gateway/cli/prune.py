@@ -37,4 +37,5 @@ def command(places: Places, before: str, yes: bool) -> None:
         if not store.read(lambda index: index.tasks.newest(1, status="running")):
             for snapshots in folder.snapshots.glob("project_*"):  # the next task starts one afresh
                 remove(snapshots)
+            remove(folder.dependencies)  # open copies keep their own links to the files
     return say(f"Pruned {what}.")

@@ -52,6 +52,8 @@ def _print_task(task: story.TaskStory) -> None:
     _field("Asked", f"{wording.local_time(task.created_at)} by {', '.join(filter(None, who))}")
     _field("Work", f"{task.agent or f'check {task.check_id}'} in {task.project_id} ({task.cwd})")
     _field("Thread", task.thread_id)
+    _field("Targets", " ".join(task.targets))
+    _field("Sandbox", task.sandbox)
     _field("Prompt", task.prompt)
     for program in task.programs:
         _field("Ran", json.dumps(program.argv, ensure_ascii=False))
@@ -64,7 +66,7 @@ def _print_task(task: story.TaskStory) -> None:
     _field("Note", task.note)
     _field("Error", f"{task.error.code}: {task.error.message}" if task.error else None)
     _field("Exit code", None if task.exit_code is None else str(task.exit_code))
-    _field("Usage", wording.usage_in_words(task.usage) if task.finished_at else None)
+    _field("Usage", wording.usage_in_words(task.usage) if task.finished_at and task.agent else None)
     spans = {"waited": task.waited_s, "ran": task.ran_s}
     _field("Time", ", ".join(f"{what} {s:.1f} s" for what, s in spans.items() if s is not None))
     _field("Receipt", task.receipt)

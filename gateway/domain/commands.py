@@ -44,6 +44,7 @@ class QueueTask(TaskCommand, frozen=True):
     raw_prompt: str | None = None
     conversation: str | None = None
     repeat_key: str | None = None
+    targets: tuple[str, ...] = ()
     call_id: str | None = None
 
 
@@ -77,10 +78,12 @@ class Interrupt(Struct, frozen=True):
 class StartTask(TaskCommand, frozen=True):
     program: Program
     provider_session_id: str | None = None
+    sandbox: str | None = None
 
 
 class RecordCopy(TaskCommand, frozen=True):
     tree: str
+    dependencies: tuple[str, ...] = ()
 
 
 class RecordBaseline(TaskCommand, frozen=True):

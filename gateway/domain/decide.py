@@ -130,10 +130,12 @@ def _of_task(state: State, task: Task, command: cmd.TaskCommand) -> Iterator[ev.
         case cmd.StartTask(program=program):
             if task not in state.unfinished[:1]:
                 raise Refusal("conflict", f"It is not the turn of task {task_id}.")
-            session = command.provider_session_id
-            yield ev.TaskStarted(task_id, program.argv, program.env, session, detached=True)
+            session, sandbox = command.provider_session_id, command.sandbox
+            yield ev.TaskStarted(
+                task_id, program.argv, program.env, session, detached=True, sandbox=sandbox
+            )
         case cmd.RecordCopy():
-            yield ev.CopyMade(task_id, command.tree)
+            yield ev.CopyMade(task_id, command.tree, command.dependencies)
         case cmd.RecordBaseline():
             before_setup = None if task.copied_tree == command.tree else task.copied_tree
             yield ev.CopyPrepared(task_id, command.tree, before_setup)

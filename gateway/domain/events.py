@@ -111,6 +111,7 @@ class ToolCalled(Event, frozen=True):
     project_id: str | None = None
     thread_id: str | None = None
     task_id: str | None = None
+    check_status: str | None = None  # of the finished check that the result showed
 
 
 class RequestsRefused(Event, frozen=True):
@@ -143,6 +144,7 @@ class TaskQueued(TaskEvent, frozen=True):
     raw_prompt: str | None = None  # the blob of the prompt as sent, if masking changed it
     conversation: str | None = None
     repeat_key: str | None = None  # a hash of the conversation and the idempotency key
+    targets: tuple[str, ...] = ()
 
 
 class TaskStarted(TaskEvent, frozen=True):
@@ -152,6 +154,7 @@ class TaskStarted(TaskEvent, frozen=True):
     env: tuple[str, ...]  # names only
     provider_session_id: str | None = None
     detached: bool = False  # each of its programs has a `runner_started`; false in older logs
+    sandbox: str | None = None  # what confines a check
 
 
 class ProgramAdded(TaskEvent, frozen=True):
@@ -166,6 +169,7 @@ class CopyMade(TaskEvent, frozen=True):
     """The project's files are in the thread's copy, as this git tree. `setup` has not run yet."""
 
     tree: str
+    dependencies: tuple[str, ...] = ()  # the project's installed ones, which the copy is to share
 
 
 class CopyPrepared(TaskEvent, frozen=True):

@@ -113,6 +113,8 @@ def _follow_task(thread: Thread, task: Task, event: ev.TaskEvent, seq: int) -> T
             return _with_session(replace(thread, applied=None), event.provider_session_id)
         case ev.SessionBound():
             return _with_session(thread, event.provider_session_id)
+        case ev.CopyMade():
+            return replace(thread, dependencies=event.dependencies)
         case ev.CopyPrepared():
             around = (event.tree_before_setup, event.tree) if event.tree_before_setup else ()
             return replace(thread, around_setup=around, baseline=event.tree)

@@ -80,6 +80,7 @@ class Thread(Struct, frozen=True):
     close_request: ev.CloseRequested | None = None
     cancelled: tuple[str, ...] = ()  # the tasks that were cancelled since that request
     # With a copy:
+    dependencies: tuple[str, ...] = ()  # the folders that it shares with other copies
     around_setup: tuple[str, ...] = ()  # the trees before and after it, if they differ
     baseline: str | None = None  # the tree that its unapplied changes are counted from
     apply_request: ev.ApplyRequested | None = None

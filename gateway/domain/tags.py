@@ -35,6 +35,7 @@ def _subjects(event: ev.Event, request: ev.TaskQueued | None) -> Iterator[tuple[
     match event:
         case ev.ToolCalled():
             yield from (("tool", event.tool), ("outcome", event.outcome))
+            yield "outcome", None if event.check_status == "succeeded" else event.check_status
             asked = isinstance(event.arguments, dict) and event.arguments.get("relative_path")
             yield "path", asked if isinstance(asked, str) else None
             yield from (("path", path) for path in event.files)

@@ -26,6 +26,8 @@ ErrorCode = Literal[
     "internal",
 ]
 
+UNCONFINED = "none"  # the sandbox of a check that has none
+
 
 class TaskError(Struct, frozen=True):
     code: ErrorCode

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gateway.settings import Project
 from gateway.text import decode
 from gateway.workspace.checks import checks_of, package_manager
+from gateway.workspace.targets import PLACEHOLDER
 
 _PYTHON_FILES = (
     "pyproject.toml",
@@ -42,6 +43,8 @@ def _node(folder: Path) -> Commands | None:
     if manager is None:
         return None
     checks = {str(name): list(argv) for name, argv in checks_of(Project(folder), folder).items()}
+    if "test" in checks:  # only npm needs to be told where its own arguments end
+        checks["test"] += [*["--"] * (manager == "npm"), PLACEHOLDER]
     is_locked = manager == "npm" and (folder / "package-lock.json").exists()
     return Commands(checks, [manager, "ci" if is_locked else "install"])
 
@@ -50,12 +53,19 @@ def _python(folder: Path) -> Commands | None:
     files = [folder / name for name in _PYTHON_FILES if (folder / name).is_file()]
     if not files:
         return None
-    # A copy has no virtual environment, so the project's own is named in full.
     program, fallback = (
         ("Scripts/python.exe", "python") if os.name == "nt" else ("bin/python", "python3")
     )
     venvs = (folder / name / program for name in (".venv", "venv"))
-    runner, setup = [next((str(path) for path in venvs if path.exists()), fallback), "-m"], []
+    runner, setup = (
+        [
+            next(
+                (path.relative_to(folder).as_posix() for path in venvs if path.exists()), fallback
+            ),
+            "-m",
+        ],
+        [],
+    )
     for lock_file, tool, verb in (("poetry.lock", "poetry", "install"), ("uv.lock", "uv", "sync")):
         if (folder / lock_file).exists():
             runner, setup = [tool, "run"], [tool, verb]
@@ -66,11 +76,16 @@ def _python(folder: Path) -> Commands | None:
 
     checks = {}
     if (folder / "manage.py").exists() and not uses("pytest"):
-        checks["test"] = [*([*runner, "python"] if setup else runner[:1]), "manage.py", "test"]
+        checks["test"] = [
+            *([*runner, "python"] if setup else runner[:1]),
+            "manage.py",
+            "test",
+            PLACEHOLDER,
+        ]
     elif uses("pytest", "conftest.py", "tests", "test"):
-        # That environment's editable install would import the project's code and not the copy's.
-        is_installed = (folder / "src").is_dir() and not setup and "pythonpath" not in words
-        checks["test"] = [*runner, "pytest", *["-o", "pythonpath=src"] * is_installed]
+        # A `src` layout can be imported only once it is installed, and it may not be.
+        needs_path = (folder / "src").is_dir() and not setup and "pythonpath" not in words
+        checks["test"] = [*runner, "pytest", *["-o", "pythonpath=src"] * needs_path, PLACEHOLDER]
     if uses("ruff", "ruff.toml", ".ruff.toml"):
         checks["lint"] = [*runner, "ruff", "check"]
     if uses("mypy", "mypy.ini"):

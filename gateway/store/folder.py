@@ -72,6 +72,8 @@ class StateFolder:
         self.staging = self.root / "staging"
         # Beside the state folder, so that an agent's way to its copy never passes the log or token.
         self.copies = self.root.with_name(f"{self.root.name}-copies")
+        self.dependencies = self.copies / "dependencies"  # the cache that copies link to
+        self.aside = self.copies / "aside"  # a folder for each running check that needs one
         self.damaged = self.root / "damaged"
         self.diagnostics = self.root / "service.log"
         self.token_file = self.root / "token"

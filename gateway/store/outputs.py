@@ -130,15 +130,17 @@ def raw_spool(folder: StateFolder, task_id: str, stream: str) -> Path:
     return _spools(folder, task_id, stream)[0]
 
 
-def read_spool(folder: StateFolder, task_id: str, stream: str, start: int, length: int) -> bytes:
-    """Return masked output of a task that is still running."""
+def read_spool(
+    folder: StateFolder, task_id: str, stream: str, start: int, length: int
+) -> tuple[bytes, int]:
+    """Return some masked output of a task that is still running, and its whole size so far."""
     _, masked = _spools(folder, task_id, stream)
     with _spool_lock:
         if not masked.exists():
-            return b""
+            return b"", 0
         with masked.open("rb") as file:
             file.seek(start)
-            return file.read(length)
+            return file.read(length), file.seek(0, os.SEEK_END)
 
 
 def _spools(folder: StateFolder, task_id: str, stream: str) -> tuple[Path, Path]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from eventlog import BlobStore
 from gateway.domain.states import Task, Thread
 from gateway.domain.values import (
+    UNCONFINED,
     Changes,
     Step,
     TaskError,
@@ -24,7 +25,7 @@ NAMES_BUDGET = 10_000
 SHORT_BUDGET = 300
 _NOTES = {
     "truncated": "The result is cut. Read it with read_task_output, part=result.",
-    "tail": "This is the end of the output. read_task_output has all of stdout and stderr.",
+    "tail": "This is the end of the output. read_task_output has it all, also `from_end`.",
     "files": "More files changed. get_task_diff has them all.",
     "timed_out": "It ran past its time limit and was stopped.",
     "interrupted": "It will not be run again.",
@@ -53,6 +54,8 @@ class TaskView(Struct):
     finished_at: str | None
     receipt: str
     note: str | None
+    targets: list[str]
+    sandbox: str | None
 
 
 class ThreadView(Struct):
@@ -111,6 +114,8 @@ def task_view(task: Task, blobs: BlobStore | None = None) -> TaskView:
         finished_at=task.finished_at,
         receipt=f"{task.latest.seq}:{task.latest.hash}",
         note=" ".join(notes) or None,
+        targets=_first(request.targets, SHORT_BUDGET),
+        sandbox=(task.started.sandbox or UNCONFINED) if task.started and request.check_id else None,
     )
 
 

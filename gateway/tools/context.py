@@ -47,6 +47,7 @@ class Call(Struct):
     project_id: str | None = None
     thread_id: str | None = None
     task_id: str | None = None
+    check_status: str | None = None
 
     @property
     def conversation(self) -> str | None:
@@ -67,6 +68,8 @@ class Call(Struct):
         self.task_id = task.task_id
         self.project_id = task.request.project_id
         self.thread_id = task.request.thread_id
+        if task.outcome and task.request.kind == "check":
+            self.check_status = task.outcome.status
 
 
 def new_id(prefix: str) -> str:

@@ -148,6 +148,7 @@ class Dispatcher:
             project_id=call.project_id or named("project_id"),
             thread_id=call.thread_id or named("thread_id"),
             task_id=call.task_id or named("task_id"),
+            check_status=call.check_status,
         )
         answer.receipt = (await self._journal.commit(event))[0].receipt
 

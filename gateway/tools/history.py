@@ -128,6 +128,7 @@ async def list_threads(call: Call, args: ListThreads) -> Threads:
 class ReadOutput(Arguments):
     task_id: TaskId
     part: Part = "steps"
+    from_end: Annotated[bool, Meta(description="Start with the last page, and go back.")] = False
     cursor: Cursor = None
 
 
@@ -146,6 +147,8 @@ async def read_task_output(call: Call, args: ReadOutput) -> OutputPage:
     until `done` is true."""
     task = await call.supervisor.task(args.task_id)
     call.concerns(task)
+    if args.from_end:
+        return await _page_from_end(call, task, args.part, args.cursor)
     start = from_cursor(args.part, args.cursor)
     if args.part == "steps":
         found = await call.journal.read(
@@ -165,6 +168,34 @@ async def read_task_output(call: Call, args: ReadOutput) -> OutputPage:
 TOOLS = [get_task, list_tasks, get_thread, list_threads, read_task_output]
 
 
+async def _page_from_end(call: Call, task: Task, part: Part, cursor: str | None) -> OutputPage:
+    """Return the page that ends at the cursor, or at the end of what there is so far."""
+    kind, answer = f"{part} backwards", OutputPage(None, False, False)
+    end = from_cursor(kind, cursor)
+    if part == "steps":
+        found = await call.journal.read(lambda index: index.tasks.steps(task, 0, end or -1))
+        answer.steps = page(reversed(found), MAX_STEPS_A_PAGE)[0][::-1]
+        start = len(found) - len(answer.steps)
+    else:
+        folder = call.journal.folder
+        answer.text, start = await trio.to_thread.run_sync(_text_before, folder, task, part, end)
+    answer.done, answer.truncated = start == 0, start > 0
+    answer.next_cursor = to_cursor(kind, start) if start else None
+    return answer
+
+
+def _text_before(folder: StateFolder, task: Task, part: Part, end: int) -> tuple[str, int]:
+    """Return the text before a byte offset, or before the end for 0, and where it starts."""
+    end = end or _read_part(folder, task, part, 0, 0)[1]
+    length = min(end, PAGE_BUDGET)
+    exact = _read_part(folder, task, part, end - length, length)[0].decode(errors="surrogateescape")
+    count = len(fit(encodable(exact)[::-1], PAGE_BUDGET - 3))  # short of a split character
+    if count < len(exact) and (feed := exact.find("\n", -count, -1)) >= 0:
+        count = len(exact) - feed - 1
+    shown = exact[len(exact) - count :]
+    return encodable(shown), end - len(shown.encode(errors="surrogateescape"))
+
+
 def _check_project(call: Call, index: Index, project_id: str | None) -> None:
     """Refuse an unknown project. One that has left the config still has a history."""
     if project_id is not None and not index.tasks.newest(1, project_id=project_id):
@@ -173,11 +204,7 @@ def _check_project(call: Call, index: Index, project_id: str | None) -> None:
 
 def _text_page(folder: StateFolder, task: Task, part: Part, start: int) -> tuple[str, int, bool]:
     """Return the text from a byte offset, the offset after it, and whether more is there."""
-    try:
-        data = _read_part(folder, task, part, start, PAGE_BUDGET + 1)
-    except FileNotFoundError:
-        message = f"This task's {part} was pruned by the gateway's owner. Its steps remain."
-        raise Refusal("not_found", message) from None
+    data, _ = _read_part(folder, task, part, start, PAGE_BUDGET + 1)
     # Bytes that aren't UTF-8 become one surrogate each, so that the offset stays exact.
     whole = len(data) <= PAGE_BUDGET
     exact = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data, whole)
@@ -186,7 +213,10 @@ def _text_page(folder: StateFolder, task: Task, part: Part, start: int) -> tuple
     return text, start + used, used < len(data) or not whole
 
 
-def _read_part(folder: StateFolder, task: Task, part: Part, start: int, length: int) -> bytes:
+def _read_part(
+    folder: StateFolder, task: Task, part: Part, start: int, length: int
+) -> tuple[bytes, int]:
+    """Return some bytes of a part, and its whole size so far."""
     outcome = task.outcome
     text: Text | None
     if part == "prompt":
@@ -198,6 +228,12 @@ def _read_part(folder: StateFolder, task: Task, part: Part, start: int, length: 
     else:
         stream = outcome.stdout if part == "stdout" else outcome.stderr
         text = Text("", stream.masked) if stream else None
-    if text and text.blob:
-        return folder.blobs.get(text.blob, start, length)
-    return text.opening.encode()[start : start + length] if text else b""
+    if not (text and text.blob):
+        whole = text.opening.encode() if text else b""
+        return whole[start : start + length], len(whole)
+    try:
+        size = folder.blobs.path(text.blob).stat().st_size
+        return folder.blobs.get(text.blob, start, length), size
+    except FileNotFoundError:
+        message = f"This task's {part} was pruned by the gateway's owner. Its steps remain."
+        raise Refusal("not_found", message) from None

@@ -58,6 +58,12 @@ def checks_of(project: Project, folder: Path) -> dict[str, tuple[str, ...]]:
     return {name: found[name] for name in (*_SCRIPTS, *found) if name in found}
 
 
+def scripts_of(folder: Path) -> dict[str, str]:
+    """Return the scripts in a folder's package.json, if it has one."""
+    package = _package(folder)
+    return {n: s for n, s in package.scripts.items() if isinstance(s, str)} if package else {}
+
+
 def package_manager(folder: Path) -> str | None:
     """Return the name of a Node project's package manager, or None for another project.
 

@@ -17,7 +17,7 @@ class Workspaces:
 
     def __init__(self, state: StateFolder, config_file: Path | None) -> None:
         self.state = state
-        self._protected = [state.root, state.copies, *([config_file] if config_file else [])]
+        self.protected = [state.root, state.copies, *([config_file] if config_file else [])]
         self._policies: dict[Path, tuple[Project, Policy]] = {}
         self._kept: dict[Path, Snapshots] = {}
         self._in_use: WeakValueDictionary[Path, Snapshots] = WeakValueDictionary()
@@ -27,7 +27,7 @@ class Workspaces:
         """Return the project's policy, for its own folder or for a copy. This blocks."""
         made_for, policy = self._policies.get(folder, (None, None))
         if policy is None or made_for is not project:
-            policy = Policy(folder, project, self._protected, self.state.copies)
+            policy = Policy(folder, project, self.protected, self.state.copies)
             if folder == project.path:
                 self._policies[folder] = project, policy
         return policy

@@ -13,7 +13,7 @@ from gateway.store.store import Store
 from gateway.tools.context import conversation_of
 from tests.support.local import open_local
 from tests.support.repo import contents, write
-from tests.support.site import DATA, TOKEN
+from tests.support.site import DATA, TOKEN, eventually
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07\u202e\x9b"
 
@@ -115,6 +115,8 @@ def test_reading_commands_leave_the_state_folder_alone(site, serve, state):
         assert sorted(path.name for path in site.state.iterdir()) == ["blobs", "events"]
     {"killed": gateway.kill, "stopped": gateway.stop}.get(state, lambda: None)()
     site.config.unlink()
+    if state == "running":
+        eventually(lambda: "config stays as it was" in gateway.output())
     before = contents(site.state, times=True)
     commands = [
         ["log", "--project", "shop"],

@@ -56,7 +56,7 @@ def test_a_file_loads_however_it_was_saved(tmp_path, encoding, newline):
         ("agents:\n  a: {adapter: gpt}", "Write one of claude, codex, text"),
         ("agents:\n  a: {adapter: text}", "needs a program"),
         ("projects:\n  a: {path: x, agents: [b]}", "there is no agent 'b'"),
-        ("projects:\n  a: {path: x, checks: {deploy: [x]}}", "found 'deploy'"),
+        ("projects:\n  a: {path: x, checks: {deploy: x y}}", "found 'x y'"),
         ('projects:\n  a:\n    path: "C:\\Users\\me"', "Put a Windows path in single quotes"),
         (
             'projects:\n  a:\n    path: "D:\\new\\table"',

@@ -61,21 +61,21 @@ def test_a_home_folder_is_too_wide(site):
     [
         (
             {"package.json": '{"scripts": {"test": "x"}}', "package-lock.json": ""},
-            "npm run test",
+            "npm run test -- {targets}",
             "npm ci",
         ),
         (
             {"package.json": '{"scripts": {"test": "x"}}', "pnpm-lock.yaml": ""},
-            "pnpm run test",
+            "pnpm run test {targets}",
             "pnpm install",
         ),
-        ({"pyproject.toml": "[tool.pytest]", "uv.lock": ""}, "uv run pytest", "uv sync"),
-        ({"requirements.txt": "", "tests/a.py": ""}, "-m pytest", ""),
-        ({"setup.cfg": "pytest", "src/a.py": ""}, "-m pytest -o pythonpath=src", ""),
-        ({"requirements.txt": "django", "manage.py": ""}, "manage.py test", ""),
+        ({"pyproject.toml": "[tool.pytest]", "uv.lock": ""}, "uv run pytest {targets}", "uv sync"),
+        ({"requirements.txt": "", "tests/a.py": ""}, "-m pytest {targets}", ""),
+        ({"setup.cfg": "pytest", "src/a.py": ""}, "-m pytest -o pythonpath=src {targets}", ""),
+        ({"requirements.txt": "django", "manage.py": ""}, "manage.py test {targets}", ""),
         (
             {"package.json": '{"scripts": {"test": "x"}}', "tox.ini": "pytest"},
-            "npm run test",
+            "npm run test -- {targets}",
             "npm install",
         ),
         ({"Cargo.toml": ""}, "cargo test", "cargo fetch"),

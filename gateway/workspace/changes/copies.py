@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gateway.errors import Refusal
 from gateway.workspace.changes.snapshots import TIMEOUT_S, files_in, literal_pattern, nul_separated
+from gateway.workspace.dependencies.finding import installed_in
 from gateway.workspace.files import paths
 from gateway.workspace.files.handles import is_real
 from gateway.workspace.files.policy import Policy
@@ -24,13 +25,15 @@ _IDENTITY = {"user.name": "agents-mcp-gateway", "user.email": "gateway@localhost
 
 def make_copy(
     project: Policy, target: Path, extras: Iterable[str], checkpoint: Callable[[], None]
-) -> list[str]:
-    """Copy a project's allowed files and `extras`, and return the paths of the former.
+) -> tuple[list[str], list[str]]:
+    """Copy a project's allowed files and `extras`. `checkpoint` raises to give up.
 
-    `checkpoint` is called before each file, and raises to give up.
+    Return the allowed files, and the project's folders of dependencies, which are not among them.
     """
     with git_for_files(project.root) as git:
         wanted = [path for path in files_in(git, "--cached") if not project.blocks(path)]
+    dependencies = installed_in(project.root, wanted)
+    wanted = [path for path in wanted if not is_under(path, dependencies)]
     target.mkdir(parents=True)
     extras = [paths.clean(extra) for extra in extras]
     copied = []
@@ -40,10 +43,10 @@ def make_copy(
             _copy_file(project, path, target / path)
             copied.append(path)
     files = [path for path in copied if not is_under(path, extras)]
-    _commit(target, files, extras)
+    _commit(target, files, [*extras, *dependencies])
     for extra in extras:
         _copy_extra(project.root / extra, target / extra)
-    return files
+    return files, dependencies
 
 
 def is_under(path: str, folders: Iterable[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -12,7 +13,10 @@ from gateway.errors import Refusal
 from gateway.settings import Project, Settings
 from gateway.store.private import restrict
 from gateway.workspace.changes import copies
-from gateway.workspace.changes.snapshots import Snapshots
+from gateway.workspace.changes.snapshots import Snapshots, literal_pattern
+from gateway.workspace.dependencies.finding import changed_manifests, replaces_setup
+from gateway.workspace.dependencies.relocation import Relocation
+from gateway.workspace.dependencies.sharing import share
 from gateway.workspace.files import paths
 from gateway.workspace.files.policy import Policy
 from gateway.workspace.git.diffs import Comparison
@@ -47,8 +51,8 @@ class ThreadCopy(Struct, frozen=True):
     def snapshots(self) -> Snapshots:
         return self.workspaces.snapshots(self.project, Path(self.thread.cwd))
 
-    def make(self, checkpoint: Callable[[], None]) -> str:
-        """Copy the project, and return the copy's tree. `checkpoint` raises to give up.
+    def make(self, checkpoint: Callable[[], None]) -> tuple[str, tuple[str, ...]]:
+        """Copy the project, and return the copy's tree and the dependencies that it can share.
 
         Whatever is there goes first, since only a set-up that didn't finish has worked in it.
         """
@@ -57,12 +61,34 @@ class ThreadCopy(Struct, frozen=True):
         state.copies.mkdir(exist_ok=True)
         restrict(state.copies)
         original = self.workspaces.policy(project, project.path)
-        files = copies.make_copy(original, Path(self.thread.cwd), project.copy_files, checkpoint)
-        try:
-            ignores = find_repository(project.path).inherited_ignores()
-        except NoRepository:
-            ignores = None
-        return self.snapshots.take(files, ignores)
+        target = Path(self.thread.cwd)
+        files, installed = copies.make_copy(original, target, project.copy_files, checkpoint)
+        ignores = os.fsencode("".join(f"/{literal_pattern(path)}\n" for path in installed))
+        with suppress(NoRepository):
+            ignores = find_repository(project.path).inherited_ignores() + ignores
+        return self.snapshots.take(files, ignores), tuple(installed)
+
+    def needs_setup(self) -> bool:
+        """Say whether the project has a `setup` that its installed dependencies can't replace."""
+        setup, folder = self.project.setup, Path(self.thread.cwd)
+        return bool(setup) and not replaces_setup(setup, folder, self.thread.dependencies)
+
+    def share_dependencies(self, checkpoint: Callable[[], None]) -> None:
+        """Give the copy the project's installed dependencies, except those that `setup` made."""
+        project, folder = self.project, Path(self.thread.cwd)
+        extras, has_run_setup = list(map(paths.clean, project.copy_files)), self.needs_setup()
+        for path in self.thread.dependencies:
+            is_own = (
+                has_run_setup and (folder / path).exists() and not copies.is_under(path, extras)
+            )
+            if (project.path / path).is_dir() and not is_own:
+                relocation = Relocation(project.path / path, folder / path, project.path, folder)
+                share(relocation, self.workspaces.state.dependencies, checkpoint)
+
+    def changed_manifests(self) -> list[str]:
+        """Return the manifests and lock files that its shared dependencies may not match."""
+        thread = self.thread
+        return changed_manifests(Path(thread.project_path), Path(thread.cwd), thread.dependencies)
 
     def discard(self) -> None:
         state = self.workspaces.state

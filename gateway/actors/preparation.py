@@ -1,0 +1,79 @@
+"""Getting a thread's copy ready: the project's files, `setup`, and the shared dependencies.
+
+`setup` runs only on files that have just come from the project, because a copy that has no
+baseline is always made afresh. So it never runs what an agent or a caller wrote.
+"""
+
+from contextlib import suppress
+
+import trio
+
+from gateway.actors.config import ConfigSnapshot
+from gateway.actors.link import TaskLink
+from gateway.actors.loop import Stopping
+from gateway.actors.runs import Plan, Runs, TimedOut
+from gateway.agents.base import Activity
+from gateway.domain import commands as cmd
+from gateway.domain.admission import project_for
+from gateway.domain.values import TaskFailure
+from gateway.errors import Refusal, listed
+from gateway.runner.programs import ProgramError
+from gateway.workspace.changes.thread_copy import ThreadCopy
+from gateway.workspace.commands import project_command
+from gateway.workspace.workspaces import Workspaces
+
+
+async def prepare_copy(
+    link: TaskLink, runs: Runs, config: ConfigSnapshot, workspaces: Workspaces
+) -> None:
+    """Do whichever steps the log doesn't have yet. This raises TaskFailure if one fails."""
+
+    def copy() -> ThreadCopy:
+        assert link.thread, "only a thread has a copy"
+        return ThreadCopy(workspaces, config.settings, link.thread)
+
+    give_up_if_cancelled = trio.from_thread.check_cancelled
+    try:
+        if copy().thread.baseline:
+            if link.task.run_for("setup"):  # its output is part of this task's
+                await _run_setup(link, runs, config)
+            if not link.task.runs:
+                await trio.to_thread.run_sync(copy().require_baseline)
+            return
+        if not link.task.copied_tree:
+            project_for(link.request, config.settings)
+            with runs.stoppable():
+                made = await trio.to_thread.run_sync(copy().make, give_up_if_cancelled)
+            await link.report(cmd.RecordCopy(link.task_id, *made))
+        needs_setup = await trio.to_thread.run_sync(copy().needs_setup)
+        if needs_setup or link.task.run_for("setup"):
+            await _run_setup(link, runs, config)
+        elif copy().project.setup:
+            shared = listed(copy().thread.dependencies)
+            await runs.announce(Activity("tool", f"setup is not needed: the copy shares {shared}"))
+        with runs.stoppable():
+            await trio.to_thread.run_sync(copy().share_dependencies, give_up_if_cancelled)
+        tree = await trio.to_thread.run_sync(copy().snapshots.take_baseline)
+        await link.report(cmd.RecordBaseline(link.task_id, tree))
+    except Stopping:
+        raise
+    except (Refusal, ProgramError, OSError) as error:
+        raise TaskFailure("setup_failed", str(error)) from None
+
+
+async def _run_setup(link: TaskLink, runs: Runs, config: ConfigSnapshot) -> None:
+    def plan() -> Plan:
+        project, cwd = project_for(link.request, config.settings), link.request.cwd
+        if not project.setup:
+            raise TaskFailure("config_changed", "The project no longer has a `setup`.")
+        return Plan(project_command(project.setup, cwd, project.check_timeout_s, config.tokens))
+
+    if not link.task.runs:
+        argv = project_for(link.request, config.settings).setup
+        await runs.announce(Activity("command", " ".join(argv)))
+    with suppress(TimedOut):
+        await runs.execute("setup", plan)
+    if runs.exit_code != 0:
+        how = "timed out" if runs.exit_code is None else f"ended with exit code {runs.exit_code}"
+        output = await trio.to_thread.run_sync(runs.output.tail)
+        raise TaskFailure("setup_failed", f"`setup` {how}; a resume tries it again.\n{output}")

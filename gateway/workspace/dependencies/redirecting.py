@@ -1,0 +1,90 @@
+"""Turning a check's command into one that tests the copy's code. Everything here blocks."""
+
+import os
+import re
+import shutil
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct
+
+from gateway.runner.client import Launch
+from gateway.runner.programs import ProgramError, resolve
+from gateway.workspace.changes import copies
+from gateway.workspace.dependencies import python_guard
+from gateway.workspace.dependencies.finding import is_environment
+from gateway.workspace.dependencies.relocation import Relocation
+from gateway.workspace.dependencies.sharing import share
+
+_OPTION = re.compile(r"(-[\w-]+=)?(.*)", re.DOTALL)
+
+
+class Redirection(Struct, frozen=True):
+    project: Path
+    copy: Path
+    aside: Path  # a folder of the check's own, for what it needs beside the copy
+    caches: Path
+
+    def apply(self, launch: Launch) -> Launch:
+        """Return the launch with its program found, and the project's paths led to the copy."""
+        env = dict(launch.env)
+        for name in (name for name in env if name.upper() == "PATH"):
+            env[name] = os.pathsep.join(map(self._search_folder, env[name].split(os.pathsep)))
+        guard = self.aside / "python"
+        guard.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(python_guard.__file__, guard / "sitecustomize.py")
+        env["PYTHONPATH"] = str(guard)
+        env[python_guard.PROJECT_VARIABLE] = str(self.project)
+        env[python_guard.COPY_VARIABLE] = str(self.copy)
+        program, *arguments = launch.argv
+        argv = (*self._program(program, env), *map(self._argument, arguments))
+        return Launch(argv, launch.cwd, env, launch.timeout_s)
+
+    def _in_copy(self, path: str) -> str:
+        if not os.path.isabs(path):
+            return path
+        real = Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        if real.is_relative_to(self.copy) or not real.is_relative_to(self.project):
+            return path
+        return str(self.copy / real.relative_to(self.project))
+
+    def _search_folder(self, folder: str) -> str:
+        twin = self._in_copy(folder)
+        return twin if os.path.isdir(twin) else folder
+
+    def _argument(self, argument: str) -> str:
+        return _OPTION.sub(lambda parts: (parts[1] or "") + self._in_copy(parts[2]), argument, 1)
+
+    def _program(self, name: str, env: dict[str, str]) -> tuple[str, ...]:
+        twin = self._in_copy(name)
+        try:
+            found = resolve([twin], env)
+        except ProgramError:
+            if twin == name:
+                raise
+            found = resolve([name], env)
+            if not is_environment(Path(found[0]).parents[1]):
+                raise ProgramError(
+                    f"The copy has no {Path(twin).relative_to(self.copy)}, and the project's own "
+                    "would not test the copy. If it is an ignored file, add it to `copy_files`."
+                ) from None
+        return (self._in_own_environment(Path(found[0])), *found[1:])
+
+    def _in_own_environment(self, program: Path) -> str:
+        """Move a program of some outside environment that has the project installed to a twin."""
+        source = program.parent.parent
+        if program.is_relative_to(self.copy) or not self._has_project_installed(source):
+            return str(program)
+        target = self.aside / sha256(bytes(source)).hexdigest()[:8]
+        copies.remove(target)
+        share(Relocation(source, target, self.project, self.copy), self.caches, lambda: None)
+        return str(target / program.relative_to(source))
+
+    def _has_project_installed(self, environment: Path) -> bool:
+        if not is_environment(environment):
+            return False
+        sites = (*environment.glob("lib/*/site-packages"), environment / "Lib" / "site-packages")
+        patterns = ("*.pth", "*editable*.py", "*.egg-link", "*.dist-info/direct_url.json")
+        forms = (bytes(self.project), self.project.as_uri().encode())
+        files = (file for site in sites for pattern in patterns for file in site.glob(pattern))
+        return any(form in file.read_bytes() for file in files for form in forms)
