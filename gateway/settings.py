@@ -32,12 +32,21 @@ class Project(Struct, frozen=True):
     check_timeout_s: Seconds = 1800
     setup: tuple[str, ...] = ()
     copy_files: tuple[str, ...] = ()
-    sandbox: Sandbox | bool | None = None
+    copy_root: Path | None = None
+    edit: bool = False
+    commit: bool = False
+    sandbox: Sandbox | bool | None = None  # None means the same as `edit`
+
+    @property
+    def root(self) -> Path:
+        """Return the folder that a copy holds: the project's own, or one above it."""
+        return self.copy_root or self.path
 
     @property
     def confinement(self) -> Sandbox | None:
         """Return the sandbox that the project's checks run in, or None if they run unconfined."""
-        return Sandbox() if self.sandbox is True else self.sandbox or None
+        wanted = self.edit if self.sandbox is None else self.sandbox
+        return Sandbox() if wanted is True else wanted or None
 
 
 class Agent(Struct, frozen=True):

@@ -18,6 +18,7 @@ from gateway.errors import Refusal, listed
 from gateway.store import outputs
 from gateway.text import fit
 from gateway.workspace.changes import copies
+from gateway.workspace.changes.copy_making import CopyMaker
 from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.checks import checks_of
 from gateway.workspace.commands import project_command
@@ -83,7 +84,7 @@ class Check:
                     yield block.decode(errors="replace")
 
     async def _warn_of_other_dependencies(self, copy: ThreadCopy) -> None:
-        if changed := await trio.to_thread.run_sync(copy.changed_manifests):
+        if changed := await trio.to_thread.run_sync(CopyMaker(copy).changed_manifests):
             text = f"The copy's {listed(changed)} differs from the project's, but this check "
             text += "uses the dependencies that the project had installed."
             await self._runs.announce(Activity("warning", text))

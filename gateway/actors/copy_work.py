@@ -13,6 +13,7 @@ from gateway.domain.states import Thread
 from gateway.errors import Refusal, is_disk_full, listed
 from gateway.store.journal import Journal
 from gateway.text import encodable
+from gateway.workspace.changes.copy_making import CopyMaker
 from gateway.workspace.changes.thread_apply import ThreadApply
 from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.workspaces import Workspaces
@@ -38,15 +39,19 @@ class CopyWork:
         async with self._applying:
             work = ThreadApply(self._copy(thread))
             if thread.applying:
-                problem: str | None = await self._journal.keep(work.undo_after_crash)
-                logger.warning("An apply to %s was undone: %s", thread.project_path, problem)
-                report: cmd.Command = cmd.FinishApply(problem)
+                finish = await self._journal.keep(partial(work.settle, thread.apply_receipt or ""))
+                if finish.problem:
+                    logger.warning(
+                        "An apply to %s was undone: %s", thread.project_path, finish.problem
+                    )
+                report: cmd.Command = finish
             else:
                 report = await self._stage(work, thread)
             with trio.CancelScope(shield=True):
                 if isinstance(report, cmd.StartApply):
-                    await ask(report)
-                    report = cmd.FinishApply(await self._journal.keep(work.write))
+                    started = (await ask(report)).state.thread
+                    receipt = (started.apply_receipt if started else None) or ""
+                    report = await self._journal.keep(partial(work.write, receipt))
                 await ask(report)
                 await self._journal.keep(work.discard_staged)
 
@@ -64,7 +69,7 @@ class CopyWork:
 
     async def remove(self, thread: Thread) -> None:
         try:
-            await trio.to_thread.run_sync(self._copy(thread).discard)
+            await trio.to_thread.run_sync(CopyMaker(self._copy(thread)).remove)
         except OSError as error:
             logger.warning("The copy of %s stays until the next start: %s", thread.thread_id, error)
 
@@ -72,7 +77,7 @@ class CopyWork:
         assert thread.apply_request, "only a thread with a request is applying"
         if self._config.current.read_only:
             return cmd.RefuseApply("denied", READ_ONLY)
-        stage = partial(work.stage, thread.apply_request.revision, trio.from_thread.check_cancelled)
+        stage = partial(work.stage, thread.apply_request, trio.from_thread.check_cancelled)
         try:
             return await trio.to_thread.run_sync(stage)
         except Exception as error:

@@ -18,6 +18,7 @@ from gateway.domain.admission import project_for
 from gateway.domain.values import TaskFailure
 from gateway.errors import Refusal, listed
 from gateway.runner.programs import ProgramError
+from gateway.workspace.changes.copy_making import CopyMaker
 from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.commands import project_command
 from gateway.workspace.workspaces import Workspaces
@@ -43,16 +44,18 @@ async def prepare_copy(
         if not link.task.copied_tree:
             project_for(link.request, config.settings)
             with runs.stoppable():
-                made = await trio.to_thread.run_sync(copy().make, give_up_if_cancelled)
+                made = await trio.to_thread.run_sync(CopyMaker(copy()).make, give_up_if_cancelled)
             await link.report(cmd.RecordCopy(link.task_id, *made))
-        needs_setup = await trio.to_thread.run_sync(copy().needs_setup)
+        needs_setup = await trio.to_thread.run_sync(CopyMaker(copy()).needs_setup)
         if needs_setup or link.task.run_for("setup"):
             await _run_setup(link, runs, config)
         elif copy().project.setup:
             shared = listed(copy().thread.dependencies)
             await runs.announce(Activity("tool", f"setup is not needed: the copy shares {shared}"))
         with runs.stoppable():
-            await trio.to_thread.run_sync(copy().share_dependencies, give_up_if_cancelled)
+            await trio.to_thread.run_sync(
+                CopyMaker(copy()).share_dependencies, give_up_if_cancelled
+            )
         tree = await trio.to_thread.run_sync(copy().snapshots.take_baseline)
         await link.report(cmd.RecordBaseline(link.task_id, tree))
     except Stopping:

@@ -17,7 +17,7 @@ from gateway.actors.thread import ThreadActor
 from gateway.domain import admission
 from gateway.domain import commands as cmd
 from gateway.domain import events as ev
-from gateway.domain.states import Task, Thread
+from gateway.domain.states import Applied, Task, Thread
 from gateway.errors import Refusal, listed
 from gateway.store import outputs
 from gateway.store.index import Index
@@ -103,8 +103,8 @@ class Supervisor:
             case [ev.ApplyFinished(problem=str() as problem)], _:
                 message = f"Nothing was applied: {problem}. Mend that, then try again."
                 raise Refusal("conflict", message)
-            case _, Thread(applied=ev.ApplyStarted() as applied):
-                return applied
+            case _, Thread(applied=Applied() as applied):
+                return applied.started
         raise AssertionError(reply)
 
     async def close(self, thread_id: str, command: cmd.CloseThread) -> Thread:

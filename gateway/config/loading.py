@@ -75,6 +75,13 @@ def parse(text: str, path: Path) -> Settings:
             if agent not in settings.agents:
                 problem = f"there is no agent {agent!r}. Use one of: {listed(settings.agents)}"
                 raise document.mistake(("projects", name, "agents"), problem)
+        if not project.path.is_relative_to(project.root) or (
+            project.copy_root and is_too_wide(project.copy_root)
+        ):
+            problem = (
+                "name a folder that holds the project's `path`, and not your whole home folder"
+            )
+            raise document.mistake(("projects", name, "copy_root"), problem)
         for extra in project.copy_files:
             parts = PureWindowsPath(extra)  # which takes either slash
             if parts.anchor or not parts.parts or {"..", ".git"} & set(parts.parts):

@@ -66,7 +66,8 @@ def agent_for(request: TaskQueued, settings: Settings) -> Agent:
         agent = settings.agent(request.project_id, request.agent or "")
     except Refusal as refusal:
         raise TaskFailure("config_changed", f"The config has changed. {refusal.message}") from None
-    if (agent.adapter, agent.isolation) != (request.adapter, request.isolation):
+    isolation = "copy" if request.from_thread else agent.isolation
+    if (agent.adapter, isolation) != (request.adapter, request.isolation):
         what = "isolation" if agent.adapter == request.adapter else "adapter"
         message = f"The agent's {what} has changed since this thread began. Use create_task."
         raise TaskFailure("config_changed", message)

@@ -7,7 +7,9 @@ from msgspec import Struct
 from gateway.domain.values import (
     Changes,
     FinalStatus,
+    FollowUp,
     FoundStep,
+    Origin,
     Output,
     Program,
     Purpose,
@@ -45,6 +47,10 @@ class QueueTask(TaskCommand, frozen=True):
     conversation: str | None = None
     repeat_key: str | None = None
     targets: tuple[str, ...] = ()
+    copy_root: str | None = None
+    from_thread: str | None = None
+    origin: Origin | None = None
+    then_check: FollowUp | None = None
     call_id: str | None = None
 
 
@@ -52,9 +58,39 @@ class CancelTask(TaskCommand, frozen=True):
     call_id: str
 
 
+class OpenDraft(Struct, frozen=True):
+    """Open a thread for edits. The fields are those of `DraftOpened`."""
+
+    thread_id: str
+    project_id: str
+    project_path: str
+    cwd: str
+    title: str
+    copy_root: str | None = None
+    conversation: str | None = None
+    call_id: str | None = None
+
+
+class EditFiles(Struct, frozen=True):
+    edits: Output
+    fingerprint: str
+    call_id: str
+    now: datetime
+
+
+class RefreshThread(Struct, frozen=True):
+    call_id: str
+
+
 class ApplyThread(Struct, frozen=True):
+    """Bring a copy's changes into the project. The fields are those of `ApplyRequested`."""
+
     revision: str
     call_id: str
+    paths: tuple[str, ...] = ()
+    commit_message: str | None = None
+    branch: str | None = None
+    close: bool = False
 
 
 class CloseThread(Struct, frozen=True):
@@ -88,6 +124,7 @@ class RecordCopy(TaskCommand, frozen=True):
 
 class RecordBaseline(TaskCommand, frozen=True):
     tree: str
+    tree_after_setup: str | None = None
 
 
 class RecordSnapshot(TaskCommand, frozen=True):
@@ -139,10 +176,27 @@ class FinishTask(TaskCommand, frozen=True):
 # From the work on a thread's copy
 
 
+class StartEdit(Struct, frozen=True):
+    baseline: str
+    changes: Changes
+    before: str = ""
+    conflicts: tuple[str, ...] = ()
+
+
+class RefuseEdit(Struct, frozen=True):
+    code: RefusalCode
+    message: str
+
+
+class FinishEdit(Struct, frozen=True):
+    problem: str | None = None
+
+
 class StartApply(Struct, frozen=True):
     tree: str
     applied: tuple[str, ...]
     withheld: tuple[str, ...]
+    remaining: int = 0
 
 
 class RefuseApply(Struct, frozen=True):
@@ -152,6 +206,9 @@ class RefuseApply(Struct, frozen=True):
 
 class FinishApply(Struct, frozen=True):
     problem: str | None = None
+    commit: str | None = None
+    note: str | None = None
+    is_partial: bool = False
 
 
 class ContinueClose(Struct, frozen=True):
@@ -164,6 +221,9 @@ class ContinueClose(Struct, frozen=True):
 Command = (
     QueueTask
     | CancelTask
+    | OpenDraft
+    | EditFiles
+    | RefreshThread
     | ApplyThread
     | CloseThread
     | Recover
@@ -177,6 +237,9 @@ Command = (
     | BindSession
     | RecordSteps
     | FinishTask
+    | StartEdit
+    | RefuseEdit
+    | FinishEdit
     | StartApply
     | RefuseApply
     | FinishApply

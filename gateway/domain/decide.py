@@ -4,7 +4,8 @@ The rules:
 
 - A thread runs its tasks and checks one at a time, in the order they were queued.
 - A task starts at most once and ends exactly once. Once it is asked to stop, it runs nothing new.
-- No task starts while its thread is applying or closing, and an apply needs an idle thread.
+- No task starts while its thread is editing, applying or closing. An edit, a refresh and an apply
+  need an idle thread.
 - A close cancels nothing until the copy is known to hold no unapplied change, and looks once more
   after the tasks have ended.
 - Every wish is an event, so a crash can't forget it.
@@ -16,13 +17,13 @@ that they lack.
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gateway.domain import commands as cmd
 from gateway.domain import events as ev
 from gateway.domain.evolve import stops_followers
 from gateway.domain.states import State, Task, TaskPhase, Thread, ThreadPhase
-from gateway.domain.values import Program, TaskError
+from gateway.domain.values import DRAFT, Program, TaskError, Text
 from gateway.errors import Refusal, listed
 
 _PROGRESS = (
@@ -45,12 +46,20 @@ TASK_TRANSITIONS: dict[TaskPhase, dict[type[ev.Event], TaskPhase]] = {
 
 # Of a task's events, only `TaskQueued` and `TaskStarted` depend on the phase of its thread.
 THREAD_TRANSITIONS: dict[ThreadPhase, dict[type[ev.Event], ThreadPhase]] = {
-    "new": {ev.TaskQueued: "open"},
+    "new": {ev.TaskQueued: "open", ev.DraftOpened: "open"},
     "open": {
         ev.TaskQueued: "open",
         ev.TaskStarted: "open",
+        ev.EditRequested: "editing",
+        ev.RefreshRequested: "editing",
         ev.ApplyRequested: "applying",
         ev.CloseRequested: "closing",
+    },
+    "editing": {
+        ev.TaskQueued: "editing",
+        ev.EditStarted: "editing",
+        ev.EditRefused: "open",
+        ev.EditFinished: "open",
     },
     "applying": {
         ev.TaskQueued: "applying",
@@ -63,6 +72,7 @@ THREAD_TRANSITIONS: dict[ThreadPhase, dict[type[ev.Event], ThreadPhase]] = {
 }
 
 LONGEST_WAIT = timedelta(days=1)
+EDIT_REPEAT_WINDOW = timedelta(minutes=10)
 
 _SKIPPED = TaskError(
     "predecessor_failed",
@@ -72,7 +82,7 @@ _SKIPPED = TaskError(
 
 
 class NotYet(Exception):
-    """The command can be decided once the apply or the close that is under way has ended."""
+    """The command can be decided once the edit, apply or close that is under way has ended."""
 
 
 def decide(state: State, command: cmd.Command) -> list[ev.Event]:
@@ -100,7 +110,12 @@ def _require_transitions(state: State, events: Sequence[ev.Event]) -> None:
 
 def _events_for(state: State, command: cmd.Command) -> Iterator[ev.Event]:
     match command:
+        case cmd.OpenDraft():
+            yield ev.DraftOpened(**asdict(command))
         case cmd.QueueTask():
+            if command.kind == "agent" and state.thread and state.thread.adapter == DRAFT:
+                message = "A draft has no agent. Use create_task with `from_thread`."
+                raise Refusal("invalid_argument", message)
             yield ev.TaskQueued(**asdict(command))
         case cmd.Recover():
             yield from _recover(state, command.now)
@@ -137,8 +152,9 @@ def _of_task(state: State, task: Task, command: cmd.TaskCommand) -> Iterator[ev.
         case cmd.RecordCopy():
             yield ev.CopyMade(task_id, command.tree, command.dependencies)
         case cmd.RecordBaseline():
-            before_setup = None if task.copied_tree == command.tree else task.copied_tree
-            yield ev.CopyPrepared(task_id, command.tree, before_setup)
+            after = command.tree_after_setup
+            before = None if task.copied_tree == (after or command.tree) else task.copied_tree
+            yield ev.CopyPrepared(task_id, command.tree, before, after if before else None)
         case cmd.RecordSnapshot():
             yield ev.SnapshotTaken(task_id, command.tree)
         case cmd.StartRun():
@@ -176,12 +192,34 @@ def _finish(state: State, task: Task, command: cmd.FinishTask) -> Iterator[ev.Ev
     fields = asdict(command)
     if command.status == "interrupted" and isinstance(task.stop_request, ev.CancelRequested):
         fields |= {"status": "cancelled", "cause": None, "call_id": task.stop_request.call_id}
+    if command.status == "succeeded" and state.thread_phase == "open":
+        yield from _then_check(state, task.request)  # first, so that a crash can't lose it
     yield (finished := ev.TaskFinished(**fields))
     # A follow-up was written for a turn that was going to succeed, so it doesn't run after another.
     if stops_followers(task.request, finished):
         for other in state.unfinished:
             if other is not task and other.phase == "queued" and other.request.kind == "agent":
                 yield ev.TaskFinished(other.task_id, "failed", _SKIPPED)
+
+
+def _then_check(state: State, turn: ev.TaskQueued) -> Iterator[ev.Event]:
+    if (check := turn.then_check) and check.task_id not in state.tasks:
+        yield ev.TaskQueued(
+            task_id=check.task_id,
+            kind="check",
+            project_id=turn.project_id,
+            project_path=turn.project_path,
+            cwd=turn.cwd,
+            prompt=Text(""),
+            fingerprint=check.task_id,
+            thread_id=turn.thread_id,
+            isolation=turn.isolation,
+            check_id=check.check_id,
+            conversation=turn.conversation,
+            targets=check.targets,
+            after=turn.task_id,
+            call_id=turn.call_id,
+        )
 
 
 def _recover(state: State, now: datetime) -> Iterator[ev.Event]:
@@ -205,21 +243,46 @@ def _recover(state: State, now: datetime) -> Iterator[ev.Event]:
 
 def _of_thread(state: State, thread: Thread, command: cmd.Command) -> Iterator[ev.Event]:
     ids = (thread.thread_id, thread.project_id)
-    request, started = thread.apply_request, thread.applying
+    asked_apply, applying = thread.apply_request, thread.applying
+    asked_edit, editing = thread.edit_request, thread.editing
+    is_wish = isinstance(
+        command, cmd.EditFiles | cmd.RefreshThread | cmd.ApplyThread | cmd.CloseThread
+    )
+    if is_wish and thread.phase not in ("open", "closed"):
+        raise NotYet
     match command:
-        case cmd.ApplyThread() | cmd.CloseThread() if thread.phase in ("applying", "closing"):
-            raise NotYet
+        case cmd.EditFiles():
+            if not is_repeated_edit(thread, command.fingerprint, command.now):
+                _require_idle_copy(thread)
+                yield ev.EditRequested(
+                    *ids, command.edits, command.fingerprint, call_id=command.call_id
+                )
+        case cmd.RefreshThread():
+            _require_idle_copy(thread)
+            yield ev.RefreshRequested(*ids, call_id=command.call_id)
+        case cmd.StartEdit() if asked_edit and not editing:
+            yield ev.EditStarted(*ids, **asdict(command), call_id=asked_edit.call_id)
+        case cmd.RefuseEdit() if asked_edit and not editing:
+            yield ev.EditRefused(*ids, **asdict(command), call_id=asked_edit.call_id)
+        case cmd.FinishEdit() if editing:
+            yield ev.EditFinished(*ids, **asdict(command), call_id=editing.call_id)
         case cmd.ApplyThread():
-            if _needs_applying(thread, command):
-                yield ev.ApplyRequested(*ids, command.revision, call_id=command.call_id)
-        case cmd.StartApply() if request and not started:
-            yield ev.ApplyStarted(
-                *ids, request.revision, **asdict(command), call_id=request.call_id
+            request = ev.ApplyRequested(*ids, **asdict(command))
+            if not _is_repeated_apply(thread, request):
+                _require_idle_copy(thread)
+                yield request
+        case cmd.StartApply() if asked_apply and not applying:
+            revision, call_id = asked_apply.revision, asked_apply.call_id
+            yield ev.ApplyStarted(*ids, revision, **asdict(command), call_id=call_id)
+        case cmd.RefuseApply() if asked_apply and not applying:
+            yield ev.ApplyRefused(*ids, **asdict(command), call_id=asked_apply.call_id)
+        case cmd.FinishApply() if applying:
+            yield ev.ApplyFinished(*ids, **asdict(command), call_id=applying.call_id)
+            is_left = (
+                command.problem or applying.remaining or applying.withheld or thread.unfinished
             )
-        case cmd.RefuseApply() if request and not started:
-            yield ev.ApplyRefused(*ids, command.code, command.message, call_id=request.call_id)
-        case cmd.FinishApply() if started:
-            yield ev.ApplyFinished(*ids, command.problem, call_id=started.call_id)
+            if asked_apply and asked_apply.close and not is_left:
+                yield ev.CloseRequested(*ids, call_id=applying.call_id)
         case cmd.CloseThread():
             if thread.phase != "closed":
                 yield ev.CloseRequested(*ids, command.discard, call_id=command.call_id)
@@ -229,17 +292,33 @@ def _of_thread(state: State, thread: Thread, command: cmd.Command) -> Iterator[e
             raise Refusal("conflict", f"Thread {thread.thread_id} is {thread.phase}.")
 
 
-def _needs_applying(thread: Thread, command: cmd.ApplyThread) -> bool:
-    """Return False for a repeat of the last apply, and refuse one that can't be done."""
+def is_repeated_edit(thread: Thread, fingerprint: str, now: datetime) -> bool:
+    """Say whether an equal edit was the last thing to change the thread's copy, and lately."""
+    last = thread.edited
+    is_recent = last is not None and now - datetime.fromisoformat(last.at) < EDIT_REPEAT_WINDOW
+    return is_recent and last is not None and last.fingerprint == fingerprint
+
+
+def _is_repeated_apply(thread: Thread, request: ev.ApplyRequested) -> bool:
+    done = thread.applied
+    if done is None or done.started.revision != request.revision:
+        return False
+    first = done.request or ev.ApplyRequested(thread.thread_id, thread.project_id, request.revision)
+    if replace(first, call_id=request.call_id, close=request.close) != request:
+        message = (
+            "That revision was already applied, with other options. git_diff shows what is left."
+        )
+        raise Refusal("conflict", message)
+    return True
+
+
+def _require_idle_copy(thread: Thread) -> None:
     if thread.isolation != "copy":
         message = "This thread has no copy: its agent works in the project itself."
         raise Refusal("invalid_argument", message)
-    if thread.applied and thread.applied.revision == command.revision:
-        return False
     if thread.unfinished:
         message = f"The thread is busy. Await {thread.unfinished[-1]}, then review its diff."
         raise Refusal("conflict", message)
-    return True
 
 
 def _continue_close(

@@ -19,8 +19,12 @@ class StopTask(Struct, frozen=True):
     task_id: str
 
 
+class EditCopy(Struct, frozen=True):
+    """Edit or refresh the copy, or undo such a change that a crash cut off."""
+
+
 class ApplyChanges(Struct, frozen=True):
-    """Bring the copy's changes into the project, or undo an apply that a crash cut off."""
+    """Bring the copy's changes into the project, or settle an apply that a crash cut off."""
 
 
 class InspectCopy(Struct, frozen=True):
@@ -33,7 +37,7 @@ class RemoveCopy(Struct, frozen=True):
     pass
 
 
-Effect = RunTask | StopTask | ApplyChanges | InspectCopy | RemoveCopy
+Effect = RunTask | StopTask | EditCopy | ApplyChanges | InspectCopy | RemoveCopy
 
 
 def effects(state: State) -> list[Effect]:
@@ -44,6 +48,8 @@ def effects(state: State) -> list[Effect]:
         if task.phase == "stopping":
             wanted.append(StopTask(task.task_id))
     match state.thread_phase:
+        case "editing":
+            wanted.append(EditCopy())
         case "applying":
             wanted.append(ApplyChanges())
         case "closing" if not state.unfinished:

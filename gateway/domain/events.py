@@ -13,6 +13,8 @@ from msgspec import Struct
 from gateway.domain.values import (
     Changes,
     FinalStatus,
+    FollowUp,
+    Origin,
     Output,
     Purpose,
     Session,
@@ -145,6 +147,11 @@ class TaskQueued(TaskEvent, frozen=True):
     conversation: str | None = None
     repeat_key: str | None = None  # a hash of the conversation and the idempotency key
     targets: tuple[str, ...] = ()
+    copy_root: str | None = None  # the folder above the project that the copy holds
+    from_thread: str | None = None
+    origin: Origin | None = None  # of the copy, in the first task of a thread with `from_thread`
+    then_check: FollowUp | None = None
+    after: str | None = None  # the task whose `then_check` this is
 
 
 class TaskStarted(TaskEvent, frozen=True):
@@ -177,6 +184,7 @@ class CopyPrepared(TaskEvent, frozen=True):
 
     tree: str
     tree_before_setup: str | None = None  # if that changed anything
+    tree_after_setup: str | None = None  # if the copy then took over another's files
 
 
 class SnapshotTaken(TaskEvent, frozen=True):
@@ -245,6 +253,45 @@ class ThreadEvent(Event, frozen=True):
     project_id: str
 
 
+class DraftOpened(ThreadEvent, frozen=True):
+    """A thread with no agent was opened for edits."""
+
+    project_path: str
+    cwd: str
+    title: str
+    copy_root: str | None = None
+    conversation: str | None = None
+
+
+class EditRequested(ThreadEvent, frozen=True):
+    edits: Output  # as JSON, the way that the caller gave them
+    fingerprint: str  # equal for equal calls in one conversation
+
+
+class RefreshRequested(ThreadEvent, frozen=True):
+    """The project as it is now is to be merged into the copy. It goes on like an edit."""
+
+
+class EditRefused(ThreadEvent, frozen=True):
+    """The edit or the refresh was given up before the copy was touched."""
+
+    code: RefusalCode
+    message: str
+
+
+class EditStarted(ThreadEvent, frozen=True):
+    """An edit or a refresh is planned and staged. This is on disk before the copy is touched."""
+
+    baseline: str  # the tree that the copy's changes are counted from once it is done
+    changes: Changes
+    before: str = ""  # a hash of the files as the edit found them
+    conflicts: tuple[str, ...] = ()  # the files that get conflict markers
+
+
+class EditFinished(ThreadEvent, frozen=True):
+    problem: str | None = None  # if there is one, the edit was undone
+
+
 class CloseRequested(ThreadEvent, frozen=True):
     discard: bool = False
 
@@ -261,6 +308,10 @@ class ThreadClosed(ThreadEvent, frozen=True):
 
 class ApplyRequested(ThreadEvent, frozen=True):
     revision: str
+    paths: tuple[str, ...] = ()  # none means all
+    commit_message: str | None = None
+    branch: str | None = None
+    close: bool = False
 
 
 class ApplyRefused(ThreadEvent, frozen=True):
@@ -274,13 +325,17 @@ class ApplyStarted(ThreadEvent, frozen=True):
     """The changes are planned and staged. This is on disk before the project is touched."""
 
     revision: str
-    tree: str
+    tree: str  # the copy's changes are counted from this once it is done
     applied: tuple[str, ...]
     withheld: tuple[str, ...]
+    remaining: int = 0  # the changed files that `paths` left out
 
 
 class ApplyFinished(ThreadEvent, frozen=True):
     problem: str | None = None  # if there is one, the apply was undone
+    commit: str | None = None
+    note: str | None = None  # what the caller should know, such as that a hook did not run
+    is_partial: bool = False  # the undo had to leave some files, which `problem` names
 
 
 # Mail. `agent` is the mailbox's name in the config, and `conversation` its folder's.
@@ -335,6 +390,12 @@ KnownEvent = (
     | CancelRequested
     | InterruptRequested
     | TaskFinished
+    | DraftOpened
+    | EditRequested
+    | RefreshRequested
+    | EditRefused
+    | EditStarted
+    | EditFinished
     | CloseRequested
     | CloseRefused
     | ThreadClosed

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gateway.domain import events as ev
-from gateway.domain.states import Stamp, State, Task, Thread
-from gateway.domain.values import Step
+from gateway.domain.states import Applied, Edited, Stamp, State, Task, Thread
+from gateway.domain.values import DRAFT, Step
 
 TITLE_LENGTH = 80
 
@@ -37,8 +37,11 @@ def evolve(state: State, event: ev.Event, stamp: Stamp) -> State:
     """Return the state after an event."""
     thread = state.thread
     if not isinstance(event, ev.TaskEvent):
+        if isinstance(event, ev.DraftOpened):
+            return state if thread else State(_drafted(event, stamp))
         if thread and isinstance(event, ev.ThreadEvent):
-            return State(_evolve_thread(replace(thread, updated_at=stamp.at), event), state.tasks)
+            thread = _evolve_thread(replace(thread, updated_at=stamp.at), event, stamp)
+            return State(thread, state.tasks)
         return state
     task = state.tasks.get(event.task_id)
     if isinstance(event, ev.TaskQueued):
@@ -76,6 +79,29 @@ def _opened(event: ev.TaskQueued, stamp: Stamp) -> Thread | None:
         title=" ".join(event.prompt.opening.split())[:TITLE_LENGTH],
         opened=stamp,
         updated_at=stamp.at,
+        conversation=event.conversation,
+        copy_root=event.copy_root,
+        from_thread=event.from_thread,
+        origin=event.origin,
+        conflicts=event.origin.conflicts if event.origin else (),
+    )
+
+
+def _drafted(event: ev.DraftOpened, stamp: Stamp) -> Thread:
+    return Thread(
+        thread_id=event.thread_id,
+        project_id=event.project_id,
+        project_path=event.project_path,
+        cwd=event.cwd,
+        agent=DRAFT,
+        adapter=DRAFT,
+        isolation="copy",
+        title=event.title[:TITLE_LENGTH],
+        opened=stamp,
+        updated_at=stamp.at,
+        conversation=event.conversation,
+        copy_root=event.copy_root,
+        is_partial=True,
     )
 
 
@@ -106,9 +132,11 @@ def _follow_task(thread: Thread, task: Task, event: ev.TaskEvent, seq: int) -> T
     is_turn = task.request.kind == "agent"
     match event:
         case ev.TaskQueued():
-            thread = replace(thread, unfinished=(*thread.unfinished, event.task_id))
+            order = list(thread.unfinished)
+            at = order.index(event.after) + 1 if event.after in order else len(order)
+            thread = replace(thread, unfinished=(*order[:at], event.task_id, *order[at:]))
             if is_turn:
-                return replace(thread, task_count=thread.task_count + 1, applied=None)
+                return replace(thread, task_count=thread.task_count + 1, applied=None, edited=None)
         case ev.TaskStarted() if is_turn:
             return _with_session(replace(thread, applied=None), event.provider_session_id)
         case ev.SessionBound():
@@ -116,8 +144,13 @@ def _follow_task(thread: Thread, task: Task, event: ev.TaskEvent, seq: int) -> T
         case ev.CopyMade():
             return replace(thread, dependencies=event.dependencies)
         case ev.CopyPrepared():
-            around = (event.tree_before_setup, event.tree) if event.tree_before_setup else ()
-            return replace(thread, around_setup=around, baseline=event.tree)
+            before, after = event.tree_before_setup, event.tree_after_setup or event.tree
+            around: tuple[str, ...] = (before, after) if before else ()
+            if thread.origin and not thread.origin.is_partial:
+                around = thread.origin.around_setup
+            return replace(
+                thread, around_setup=around, baseline=event.tree, origin=None, is_partial=False
+            )
         case ev.TaskFinished():
             if thread.close_request and event.status == "cancelled":
                 thread = replace(thread, cancelled=(*thread.cancelled, event.task_id))
@@ -137,16 +170,35 @@ def _with_session(thread: Thread, session_id: str | None) -> Thread:
     return replace(thread, provider_session_id=session_id, session_total=None)
 
 
-def _evolve_thread(thread: Thread, event: ev.ThreadEvent) -> Thread:
+def _evolve_thread(thread: Thread, event: ev.ThreadEvent, stamp: Stamp) -> Thread:
     match event:
+        case ev.EditRequested() | ev.RefreshRequested():
+            return replace(thread, edit_request=event)
+        case ev.EditStarted():
+            return replace(thread, editing=event)
+        case ev.EditFinished(problem=None) if thread.editing:
+            request, started = thread.edit_request, thread.editing
+            return replace(
+                thread,
+                baseline=started.baseline,
+                conflicts=tuple(dict.fromkeys((*thread.conflicts, *started.conflicts))),
+                edited=Edited(request.fingerprint, started, stamp.at)
+                if isinstance(request, ev.EditRequested)
+                else None,
+                applied=None,
+                edit_request=None,
+                editing=None,
+            )
+        case ev.EditFinished() | ev.EditRefused():
+            return replace(thread, edit_request=None, editing=None)
         case ev.ApplyRequested():
             return replace(thread, apply_request=event)
         case ev.ApplyStarted():
-            return replace(thread, applying=event)
+            return replace(thread, applying=event, apply_receipt=f"{stamp.seq}:{stamp.hash}")
         case ev.ApplyFinished(problem=None) if thread.applying:
-            done = thread.applying
+            done = Applied(thread.apply_request, thread.applying, event)
             return replace(
-                thread, baseline=done.tree, applied=done, apply_request=None, applying=None
+                thread, baseline=done.started.tree, applied=done, apply_request=None, applying=None
             )
         case ev.ApplyFinished() | ev.ApplyRefused():
             return replace(thread, apply_request=None, applying=None)

@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.domain import events as ev
-from gateway.domain.values import Purpose, Step, TaskStatus, ThreadStatus, Usage
+from gateway.domain.values import Origin, Purpose, Step, TaskStatus, ThreadStatus, Usage
 
 # A phase is finer than the status that callers see. `decide.py` has the transitions.
 TaskPhase = Literal["new", "queued", "running", "stopping", "finished"]
-ThreadPhase = Literal["new", "open", "applying", "closing", "closed"]
+ThreadPhase = Literal["new", "open", "editing", "applying", "closing", "closed"]
 
 
 class Stamp(Struct, frozen=True):
@@ -59,7 +59,23 @@ class Task(Struct, frozen=True, omit_defaults=True):
         return next((run for run in reversed(self.runs) if run.purpose == purpose), None)
 
 
-class Thread(Struct, frozen=True):
+class Edited(Struct, frozen=True):
+    """This is an edit that was carried out."""
+
+    fingerprint: str
+    started: ev.EditStarted
+    at: str
+
+
+class Applied(Struct, frozen=True):
+    """This is an apply that was carried out. Older logs have no `request`."""
+
+    request: ev.ApplyRequested | None
+    started: ev.ApplyStarted
+    finished: ev.ApplyFinished
+
+
+class Thread(Struct, frozen=True, omit_defaults=True):
     thread_id: str
     project_id: str
     project_path: str
@@ -70,6 +86,7 @@ class Thread(Struct, frozen=True):
     title: str
     opened: Stamp
     updated_at: str
+    conversation: str | None = None
     status: ThreadStatus = "open"
     task_count: int = 0  # of the agent's tasks, without checks
     unfinished: tuple[str, ...] = ()  # the ids of tasks and checks, in the order they run
@@ -80,12 +97,21 @@ class Thread(Struct, frozen=True):
     close_request: ev.CloseRequested | None = None
     cancelled: tuple[str, ...] = ()  # the tasks that were cancelled since that request
     # With a copy:
+    copy_root: str | None = None
+    from_thread: str | None = None
+    origin: Origin | None = None  # until the copy has been made from it
+    is_partial: bool = False  # a draft holds only the files that it has touched, until a check
     dependencies: tuple[str, ...] = ()  # the folders that it shares with other copies
     around_setup: tuple[str, ...] = ()  # the trees before and after it, if they differ
     baseline: str | None = None  # the tree that its unapplied changes are counted from
+    conflicts: tuple[str, ...] = ()  # the files in which a refresh has left conflict markers
+    edit_request: ev.EditRequested | ev.RefreshRequested | None = None
+    editing: ev.EditStarted | None = None
+    edited: Edited | None = None  # the last edit, until something else changes the copy
     apply_request: ev.ApplyRequested | None = None
     applying: ev.ApplyStarted | None = None
-    applied: ev.ApplyStarted | None = None  # the last apply, until the agent has another task
+    apply_receipt: str | None = None  # of that event, which a commit's message names
+    applied: Applied | None = None  # the last apply, until something changes the copy
 
     @property
     def phase(self) -> ThreadPhase:
@@ -93,14 +119,16 @@ class Thread(Struct, frozen=True):
             return "closed"
         if self.apply_request or self.applying:
             return "applying"
+        if self.edit_request:
+            return "editing"
         return "closing" if self.close_request else "open"
 
 
 class State(Struct, frozen=True):
     """A thread with some of its tasks, or a check in the project itself, which has no thread.
 
-    `decide` and `effects` need all the unfinished tasks, in the order they were queued. `evolve`
-    needs only the task that the event is about.
+    `decide` and `effects` need all the unfinished tasks. `evolve` needs only
+    the task that the event is about.
     """
 
     thread: Thread | None = None
@@ -108,7 +136,10 @@ class State(Struct, frozen=True):
 
     @property
     def unfinished(self) -> list[Task]:
-        return [task for task in self.tasks.values() if task.outcome is None]
+        """Return the unfinished tasks in the order they run."""
+        order = self.thread.unfinished if self.thread else self.tasks
+        found = (self.tasks[task_id] for task_id in order if task_id in self.tasks)
+        return [task for task in found if task.outcome is None]
 
     @property
     def thread_phase(self) -> ThreadPhase:

@@ -45,6 +45,8 @@ def _subjects(event: ev.Event, request: ev.TaskQueued | None) -> Iterator[tuple[
             yield "outcome", event.status
             yield "outcome", event.error.code if event.error else None
             yield from (("path", path) for path in (event.changes.files if event.changes else ()))
+        case ev.EditStarted():
+            yield from (("path", path) for path in event.changes.files)
         case ev.ApplyStarted():
             yield from (("path", path) for path in (*event.applied, *event.withheld))
         case ev.BlobsPruned():
@@ -65,9 +67,13 @@ def blobs_of(event: ev.Event) -> set[str]:
     values: list[object] = []
     match event:
         case ev.TaskQueued():
-            values = [event.prompt, event.raw_prompt]
+            values = [event.prompt, event.raw_prompt, event.origin and event.origin.pack]
         case ev.TaskFinished():
             values = [event.result, *_outputs(event), event.changes and event.changes.listing]
+        case ev.EditRequested():
+            values = [event.edits]
+        case ev.EditStarted():
+            values = [event.changes.patch, event.changes.listing]
         case ev.MailSent():
             values = [event.body]
         case ev.ToolCalled(arguments=dict() as arguments):
@@ -86,13 +92,20 @@ def blobs_of(event: ev.Event) -> set[str]:
 
 
 def unmasked_blobs_of(event: ev.Event) -> set[str]:
-    """Return the event's blobs in which masking found a secret. Each has a masked twin."""
+    """Return the event's blobs that hold a secret, or that masking hasn't looked at."""
+    outputs: list[Output | None] = []
     match event:
-        case ev.TaskQueued(raw_prompt=str() as digest):
-            return {digest}
+        case ev.TaskQueued():
+            return set(
+                filter(None, (event.raw_prompt, event.origin.pack if event.origin else None))
+            )
         case ev.TaskFinished():
-            return {o.raw for o in _outputs(event) if o.raw != o.masked}
-    return set()
+            outputs += _outputs(event)
+        case ev.EditRequested():
+            outputs = [event.edits]
+        case ev.EditStarted():
+            outputs = [event.changes.patch]
+    return {output.raw for output in outputs if output and output.raw != output.masked}
 
 
 def _outputs(event: ev.TaskFinished) -> list[Output]:

@@ -27,6 +27,7 @@ ErrorCode = Literal[
 ]
 
 UNCONFINED = "none"  # the sandbox of a check that has none
+DRAFT = "draft"  # the agent and the adapter of a thread that only edits have worked in
 
 
 class TaskError(Struct, frozen=True):
@@ -66,6 +67,25 @@ class Changes(Struct, frozen=True, omit_defaults=True):
     patch: Output | None = None  # the masked form also lacks blocked and binary content
     listing: str | None = None  # a blob in the form of `git diff --name-status -z`
     problem: str | None = None  # why they could not be recorded
+
+
+class Origin(Struct, frozen=True):
+    """These are the files that a new copy is to start from, and what they are changes to."""
+
+    baseline: str
+    tree: str
+    pack: str  # a blob with the git objects that the project's own snapshots lack
+    is_partial: bool = False  # the trees hold only the files that a draft has touched
+    around_setup: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+
+
+class FollowUp(Struct, frozen=True):
+    """This check is to run when a task has succeeded."""
+
+    task_id: str
+    check_id: str
+    targets: tuple[str, ...] = ()
 
 
 class Step(Struct, frozen=True):

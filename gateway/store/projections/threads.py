@@ -13,7 +13,7 @@ class Threads(Projection):
     SCHEMA = """
         CREATE TABLE threads (
             seq INTEGER PRIMARY KEY, thread_id TEXT UNIQUE, project_id TEXT, status TEXT,
-            phase TEXT, state BLOB
+            phase TEXT, conversation TEXT, adapter TEXT, state BLOB
         );
         CREATE INDEX threads_by_project ON threads (project_id);
         CREATE INDEX threads_by_status ON threads (status);
@@ -23,11 +23,12 @@ class Threads(Projection):
     def update(self, update: Update) -> None:
         if thread := update.thread:
             self._db.execute(
-                "INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (seq) DO UPDATE "
+                "INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (seq) DO UPDATE "
                 "SET status = excluded.status, phase = excluded.phase, state = excluded.state",
                 (
                     *(thread.opened.seq, thread.thread_id, thread.project_id),
-                    *(thread.status, thread.phase, _encode(thread)),
+                    *(thread.status, thread.phase, thread.conversation or "", thread.adapter),
+                    _encode(thread),
                 ),
             )
 

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from gateway.domain.commands import StartApply
+from gateway.domain.commands import FinishApply, StartApply
+from gateway.domain.events import ApplyRequested
 from gateway.errors import Refusal, listed
 from gateway.workspace.changes import applying, copies, merging
 from gateway.workspace.changes.applying import Edit, Staging
@@ -18,10 +19,10 @@ class ThreadApply:
         self._root = Path(copy.thread.project_path)
         self._staging = Staging(copy.workspaces.state.staging / copy.thread.thread_id)
 
-    def stage(self, revision: str, checkpoint: Callable[[], None]) -> StartApply:
+    def stage(self, request: ApplyRequested, checkpoint: Callable[[], None]) -> StartApply:
         """Plan the edits and save both versions of each file. This leaves the project alone."""
         found, source = self._copy.review(), self._source()
-        if found.revision != revision:
+        if found.revision != request.revision:
             message = "The copy has changed since that revision. Review it again with git_diff."
             raise Refusal("conflict", message)
         source.project.admit("")
@@ -31,18 +32,18 @@ class ThreadApply:
         applied = tuple(paths.shown(delta.path) for delta in deltas)
         return StartApply(found.tree, applied, tuple(map(paths.shown, withheld)))
 
-    def write(self) -> str | None:
+    def write(self, receipt: str) -> FinishApply:
         """Write the staged edits into the project. If that fails, undo them and return why."""
         begun: list[Edit] = []
         try:
             applying.perform(self._root, self._staging.load(), self._staging.blobs, begun)
         except OSError as error:
-            return self._undo(begun, paths.shown(str(error)))
-        return None
+            return FinishApply(self._undo(begun, paths.shown(str(error))))
+        return FinishApply()
 
-    def undo_after_crash(self) -> str:
+    def settle(self, receipt: str) -> FinishApply:
         """Undo every staged edit, since nobody knows which had begun, and return the problem."""
-        return self._undo(self._staging.load(), "the gateway stopped halfway")
+        return FinishApply(self._undo(self._staging.load(), "the gateway stopped halfway"))
 
     def discard_staged(self) -> None:
         copies.remove(self._staging.folder)

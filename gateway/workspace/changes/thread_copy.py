@@ -1,26 +1,19 @@
-"""One thread's private copy: making it, reviewing it and removing it. Everything here blocks."""
+"""One thread's private copy: where it is, and what has changed in it. Everything here blocks."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.domain.states import Thread
 from gateway.errors import Refusal
 from gateway.settings import Project, Settings
-from gateway.store.private import restrict
-from gateway.workspace.changes import copies
-from gateway.workspace.changes.snapshots import Snapshots, literal_pattern
-from gateway.workspace.dependencies.finding import changed_manifests, replaces_setup
-from gateway.workspace.dependencies.relocation import Relocation
-from gateway.workspace.dependencies.sharing import share
+from gateway.workspace.changes.snapshots import Snapshots
 from gateway.workspace.files import paths
 from gateway.workspace.files.policy import Policy
 from gateway.workspace.git.diffs import Comparison
-from gateway.workspace.git.repository import NoRepository, find_repository
 from gateway.workspace.workspaces import Workspaces
 
 
@@ -44,56 +37,36 @@ class ThreadCopy(Struct, frozen=True):
         return self.settings.project(self.thread.project_id)
 
     @property
+    def root(self) -> Path:
+        """Return the top of the whole copy. The thread's `cwd` is this folder, or one in it."""
+        return self.workspaces.state.copies / self.thread.thread_id
+
+    @property
+    def original_root(self) -> Path:
+        """Return the folder that `root` is a copy of."""
+        return Path(self.thread.copy_root or self.thread.project_path)
+
+    @property
+    def draft_folder(self) -> Path:
+        """Return where a draft keeps the files that it has touched, until it has a whole copy."""
+        return self.root.with_suffix(".draft")
+
+    @property
+    def folder(self) -> Path:
+        """Return the folder that stands for the project's own."""
+        return self.draft_folder if self.thread.is_partial else Path(self.thread.cwd)
+
+    @property
     def policy(self) -> Policy:
-        return self.workspaces.policy(self.project, Path(self.thread.cwd))
+        return self.workspaces.policy(self.project, self.folder)
 
     @property
     def snapshots(self) -> Snapshots:
-        return self.workspaces.snapshots(self.project, Path(self.thread.cwd))
+        return self.workspaces.snapshots(self.project, self.folder)
 
-    def make(self, checkpoint: Callable[[], None]) -> tuple[str, tuple[str, ...]]:
-        """Copy the project, and return the copy's tree and the dependencies that it can share.
-
-        Whatever is there goes first, since only a set-up that didn't finish has worked in it.
-        """
-        project, state = self.project, self.workspaces.state
-        self.discard()
-        state.copies.mkdir(exist_ok=True)
-        restrict(state.copies)
-        original = self.workspaces.policy(project, project.path)
-        target = Path(self.thread.cwd)
-        files, installed = copies.make_copy(original, target, project.copy_files, checkpoint)
-        ignores = os.fsencode("".join(f"/{literal_pattern(path)}\n" for path in installed))
-        with suppress(NoRepository):
-            ignores = find_repository(project.path).inherited_ignores() + ignores
-        return self.snapshots.take(files, ignores), tuple(installed)
-
-    def needs_setup(self) -> bool:
-        """Say whether the project has a `setup` that its installed dependencies can't replace."""
-        setup, folder = self.project.setup, Path(self.thread.cwd)
-        return bool(setup) and not replaces_setup(setup, folder, self.thread.dependencies)
-
-    def share_dependencies(self, checkpoint: Callable[[], None]) -> None:
-        """Give the copy the project's installed dependencies, except those that `setup` made."""
-        project, folder = self.project, Path(self.thread.cwd)
-        extras, has_run_setup = list(map(paths.clean, project.copy_files)), self.needs_setup()
-        for path in self.thread.dependencies:
-            is_own = (
-                has_run_setup and (folder / path).exists() and not copies.is_under(path, extras)
-            )
-            if (project.path / path).is_dir() and not is_own:
-                relocation = Relocation(project.path / path, folder / path, project.path, folder)
-                share(relocation, self.workspaces.state.dependencies, checkpoint)
-
-    def changed_manifests(self) -> list[str]:
-        """Return the manifests and lock files that its shared dependencies may not match."""
-        thread = self.thread
-        return changed_manifests(Path(thread.project_path), Path(thread.cwd), thread.dependencies)
-
-    def discard(self) -> None:
-        state = self.workspaces.state
-        for parent in (state.copies, state.snapshots):
-            copies.remove(parent / self.thread.thread_id)
+    def whole(self) -> "ThreadCopy":
+        """Return this copy as it is once it holds the whole project."""
+        return replace(self, thread=replace(self.thread, is_partial=False))
 
     def require_baseline(self) -> str:
         """Return the tree that the changes are counted from, or refuse if there is no copy."""
@@ -103,8 +76,8 @@ class ThreadCopy(Struct, frozen=True):
         if thread.baseline is None:
             message = "This thread's copy isn't ready. Await its task; if that failed, resume it."
             raise Refusal("unavailable", message)
-        if not os.path.isdir(thread.cwd) or os.path.realpath(thread.cwd) != thread.cwd:
-            message = f"This thread's copy, {thread.cwd}, was deleted. {patches} Use create_task."
+        if not self.folder.is_dir() or os.path.realpath(self.folder) != str(self.folder):
+            message = f"This thread's copy, {self.folder}, was deleted. {patches} Use create_task."
             raise Refusal("unavailable", message)
         return thread.baseline
 
@@ -116,7 +89,7 @@ class ThreadCopy(Struct, frozen=True):
 
     def unapplied(self) -> list[str]:
         """Name the files whose changes removing the copy would lose."""
-        if not os.path.isdir(self.thread.cwd):
+        if not self.folder.is_dir():
             return []
         blocks = self.policy.blocks
         return [
