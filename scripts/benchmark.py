@@ -10,7 +10,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from measure import calls, delegation, history, projects, sandbox, storage
+from measure import calls, copies, delegation, history, projects, sandbox, storage
 from measure.figures import HEADER
 
 GROUPS = {
@@ -22,6 +22,7 @@ GROUPS = {
     "extremes": projects.extremes,
     "recording": projects.recording,
     "sandbox": sandbox.sandbox,
+    "copies": copies.copies,
     "history": history.history,
     "endurance": calls.endurance,
 }
