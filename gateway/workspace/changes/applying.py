@@ -21,6 +21,7 @@ from gateway.workspace.changes.snapshots import MAX_FILE_BYTES
 from gateway.workspace.files.handles import is_real
 
 TEMPORARY = ".agents-mcp-gateway.tmp"  # one fixed name, so that what a crash left can be found
+SCRATCH_NAMES = (TEMPORARY,)
 
 
 class Version(Struct, frozen=True):

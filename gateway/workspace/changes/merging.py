@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from eventlog import BlobStore
 from gateway.errors import Refusal, listed
-from gateway.workspace.changes.applying import TEMPORARY, Edit, Version, version_at
+from gateway.workspace.changes.applying import SCRATCH_NAMES, Edit, Version, version_at
 from gateway.workspace.changes.copies import is_under
 from gateway.workspace.changes.snapshots import MAX_FILE_BYTES, TOO_LARGE, Snapshots
 from gateway.workspace.files import paths
@@ -53,6 +53,24 @@ class Source(Struct, frozen=True):
 
 class _Conflict(Exception):
     """Raised when a file's change can't be merged into the project."""
+
+
+def why_withheld(project: Policy, extras: tuple[str, ...], path: str) -> str | None:
+    """Return why an apply never writes to a path, or None if it may.
+
+    The reason is a clause that follows "because". `extras` are the config's `copy_files`.
+    """
+    if project.blocks(path):
+        return "it is blocked"
+    if project.is_blocked_link(path):
+        return "it is a hard link to a blocked file"
+    if not _AGENT_SETTINGS.isdisjoint(fold(path).split("/")):
+        return "it holds an agent's settings, which can run code"
+    if posixpath.basename(path) in SCRATCH_NAMES:
+        return "the gateway uses that name while it writes files"
+    if is_under(path, extras):
+        return "it is one of the project's `copy_files`"
+    return None
 
 
 def sort_changes(source: Source, baseline: str, tree: str) -> tuple[list[Delta], list[str]]:
@@ -128,9 +146,9 @@ def _deltas(snapshots: Snapshots, old: str, new: str) -> Iterator[Delta]:
 
 
 def _is_withheld(source: Source, delta: Delta) -> bool:
-    if _is_reserved(source, delta.path):
+    if why_withheld(source.project, source.extras, delta.path):
         return True
-    if source.copy.is_blocked_link(delta.path) or source.project.is_blocked_link(delta.path):
+    if source.copy.is_blocked_link(delta.path):
         return True
     if delta.new_mode != _LINK:
         return False
@@ -143,14 +161,7 @@ def _is_withheld(source: Source, delta: Delta) -> bool:
         ends = [paths.clean(target), source.copy.follow(target), source.project.follow(target)]
     except Refusal:
         return True
-    return any(_is_reserved(source, end) for end in ends)
-
-
-def _is_reserved(source: Source, path: str) -> bool:
-    """Return whether an apply must never write to this path."""
-    is_setting = not _AGENT_SETTINGS.isdisjoint(fold(path).split("/"))
-    is_scratch = posixpath.basename(path) == TEMPORARY
-    return is_setting or is_scratch or source.project.blocks(path) or is_under(path, source.extras)
+    return any(why_withheld(source.project, source.extras, end) for end in ends)
 
 
 def _project_version(
