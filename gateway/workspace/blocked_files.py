@@ -54,8 +54,9 @@ def survey(policy: Policy, rules: Hashable) -> Survey:
         if max(stamp[1:]) < settled:
             listings[folder] = listing
         pending += listing.folders
-        found.blocked += (policy.root / path for path in listing.blocked)
-        found.environments += (policy.root / path for path in listing.environments)
+        if listing.blocked or listing.environments:
+            found.blocked += (policy.root / path for path in listing.blocked)
+            found.environments += (policy.root / path for path in listing.environments)
     kept.clear()
     kept.update(listings)
     found.blocked += _other_names(found.blocked, [prefix + folder for folder in pending])

@@ -34,15 +34,17 @@ class Layout(Struct):
 
     def follow(self, path: Path) -> Path:
         """Return a path without its links, and note them so that they work in the sandbox too."""
-        real = Path(os.path.realpath(path))
-        for _ in range(0 if real == path else _MOST_LINKS):
+        resolved = os.path.realpath(path)
+        if resolved == str(path):
+            return path
+        for _ in range(_MOST_LINKS):
             link = next((p for p in (*reversed(path.parents), path) if os.path.islink(p)), None)
             if link is None:
                 break
             place = Path(os.path.realpath(link.parent), link.name)
             self.links[place] = target = os.readlink(link)
             path = place.parent / target / path.relative_to(link)
-        return real
+        return Path(resolved)
 
 
 class Backend(Protocol):

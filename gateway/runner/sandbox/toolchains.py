@@ -88,7 +88,8 @@ class _Finder:
         yield from self._installation(folder)
         with suppress(OSError), os.scandir(folder) as entries:
             for link in [Path(entry) for entry in entries if entry.is_symlink()]:
-                yield from self._executable(link)
+                if os.path.dirname(os.readlink(link)):  # most only rename a neighbour
+                    yield from self._executable(link)
 
     def of_program(self, program: Path) -> Iterator[Path]:
         """Yield what a program needs, and what the interpreter that its first line names needs."""
