@@ -117,7 +117,7 @@ def test_fillers_are_not_taken_for_a_second_form(shop):
         ({"content": "\ud800"}, "U+D800"),
         ({"move_to": "dir/"}, "is a folder"),
         ({"move_to": "a\nb"}, "alias" if WINDOWS else "doesn't print"),
-        ({"move_to": "\ud800"}, "doesn't print"),
+        ({"move_to": "\ud800"}, "surrogate"),
         ({"move_to": "x" * 256}, "255 bytes"),
     ],
 )
@@ -234,6 +234,8 @@ def test_replacing_everywhere_agrees_with_plain_text(shop, seed):
 
 def test_text_that_the_encoding_lacks_is_refused(shop):
     assert "can't hold U+65E5" in shop.refused(FRENCH.encode("cp1252"), "prix", "日")
+    assert shop.edited(b"# caf\xe9\nx=1\n", "x", "são") == b"# caf\xe9\ns\xe3o=1\n"
+    assert "can't hold U+0103" in shop.refused(b"# caf\xe9\nx=1\n", "x", "ă")
     assert shop.edited(b"plain\n", "plain", "日") == "日\n".encode()
 
 

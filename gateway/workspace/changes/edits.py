@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gateway.errors import Refusal
 from gateway.masking import MASK, Masker
-from gateway.text import printable, shorten
+from gateway.text import encodable, printable, shorten
 from gateway.workspace.changes import merging
 from gateway.workspace.changes.masked_text import unknown_mask
 from gateway.workspace.changes.planned_files import File, PlannedFiles, ways_to
@@ -125,6 +125,8 @@ def _admit(
     given: str, project: Policy, folder_of: Callable[[str], Policy], extras: Sequence[str]
 ) -> str:
     """Return a clean path, or raise Refusal if no edit may touch it."""
+    if encodable(given) != given:
+        raise Refusal("invalid_argument", "The path holds half of a surrogate pair.")
     project.admit(given, is_file=True)
     path = paths.clean(given)
     if not path or given.endswith(("/", "\\")):

@@ -128,6 +128,9 @@ def _decode(data: bytes) -> tuple[bytes, str, str]:
         )
     if "\0" in text:
         raise Refusal("invalid_argument", f"This is a binary file. {_START_AGAIN}")
+    # A few accents fit many code pages. Of those that read alike, this one is the most used.
+    if not text.isascii() and not bom and body.decode("cp1252", "replace") == text:
+        encoding = "cp1252"
     return bom, encoding, text
 
 
