@@ -1,7 +1,7 @@
 """Which tools a config brings, and what the model is told about them."""
 
 from gateway.settings import Settings
-from gateway.tools import catalog, changes, checks, delegation, files, git, history, mail
+from gateway.tools import catalog, changes, checks, delegation, files, git, history, mail, updates
 from gateway.tools.definition import Tool
 
 _PROJECTS = """\
@@ -33,7 +33,7 @@ def tools_for(settings: Settings) -> list[Tool]:
     families = (
         ()
         if _is_mail_only(settings)
-        else (catalog, files, git, checks, delegation, history, changes)
+        else (catalog, files, git, checks, delegation, updates, history, changes)
     )
     tools = [tool for family in families for tool in family.TOOLS]
     return tools + [tool for pair in settings.mailboxes.items() for tool in mail.tools_of(*pair)]

@@ -18,13 +18,14 @@ class Tasks(Projection):
         CREATE TABLE tasks (
             seq INTEGER PRIMARY KEY, task_id TEXT UNIQUE, thread_id TEXT, project_id TEXT,
             conversation TEXT, repeat_key TEXT, fingerprint TEXT, kind TEXT, status TEXT,
-            finished_at TEXT, state BLOB
+            finished_at TEXT, finished_seq INT, state BLOB
         );
         CREATE INDEX tasks_by_thread ON tasks (thread_id);
         CREATE INDEX tasks_by_project ON tasks (project_id);
         CREATE INDEX tasks_by_conversation ON tasks (conversation);
         CREATE INDEX tasks_by_status ON tasks (status);
         CREATE INDEX tasks_by_key ON tasks (repeat_key) WHERE repeat_key IS NOT NULL;
+        CREATE INDEX tasks_by_ending ON tasks (finished_seq, finished_at, conversation);
         CREATE TABLE steps (
             task_seq INT, seq INT, at TEXT, kind TEXT, text TEXT, PRIMARY KEY (task_seq, seq)
         ) WITHOUT ROWID;
@@ -36,13 +37,14 @@ class Tasks(Projection):
             return
         request = task.request
         self._db.execute(
-            "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (seq) "
+            "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (seq) "
             "DO UPDATE SET status = excluded.status, finished_at = excluded.finished_at, "
-            "state = excluded.state",
+            "finished_seq = excluded.finished_seq, state = excluded.state",
             (
                 *(task.queued.seq, task.task_id, request.thread_id, request.project_id),
                 *(request.conversation or "", request.repeat_key, request.fingerprint),
-                *(request.kind, task.status, task.finished_at, _encode(task)),
+                *(request.kind, task.status, task.finished_at),
+                *(task.latest.seq if task.outcome else None, _encode(task)),
             ),
         )
         if isinstance(event, StepRecorded):
@@ -71,6 +73,21 @@ class Tasks(Projection):
         """Yield the tasks that were queued or running at some time since then, newest first."""
         query = "SELECT state FROM tasks WHERE coalesce(finished_at, ?1) >= ?1 ORDER BY seq DESC"
         return (_decode(state) for (state,) in self._db.execute(query, (at,)))
+
+    def ended(
+        self, after: int, until: int, since: str, conversation: str | None, limit: int
+    ) -> tuple[list[Task], int]:
+        """Return the first tasks that ended between two events and since a time, and how many."""
+        rows = (
+            "FROM tasks WHERE finished_seq > ? AND finished_seq <= ? AND finished_at >= ? "
+            "AND conversation = coalesce(?, conversation)"
+        )
+        bounds = (after, until, since, conversation)
+        [total] = self._db.execute(f"SELECT count(*) {rows}", bounds).fetchone()
+        found = self._db.execute(
+            f"SELECT state {rows} ORDER BY finished_seq LIMIT ?", (*bounds, limit)
+        )
+        return [_decode(state) for (state,) in found], total
 
     def count_queued(self, kind: TaskKind) -> int:
         query = "SELECT count(*) FROM tasks WHERE status = 'queued' AND kind = ?"
