@@ -189,6 +189,12 @@ def test_mixed_line_ends_stay_with_their_lines(shop, old, new, expected):
     assert shop.edited(b"a\r\nb\nc\r\nd\n", old, new) == expected
 
 
+def test_lines_that_repeat_keep_their_own_ends(shop):
+    data = "a\n}\r\n}\nb\r\n}\n}\r\n" * 5000
+    wanted = f"top\n{data}end\r\n".replace("b", "B")
+    assert shop.edited(data, content=wanted.replace("\r", "")) == wanted.encode()
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_random_edits_read_as_meant_and_keep_the_other_lines(shop, seed):
     pick = random.Random(seed)

@@ -1,8 +1,8 @@
 """Changing a file's text as `read_file` shows it, and keeping all that `read_file` doesn't show."""
 
 import codecs
-from collections import Counter
-from difflib import SequenceMatcher
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from io import BufferedReader, BytesIO
 
 from gateway.errors import Refusal
@@ -12,7 +12,6 @@ from gateway.workspace.changes.masked_text import MaskedText
 from gateway.workspace.files.reading import SAMPLE_BYTES, encoding_of_file
 
 MAX_TEXT_BYTES = SAMPLE_BYTES  # so that the encoding is told from the whole file
-_MAX_PAIRS = 4_000_000  # of old and new lines, to compare in full
 _BOMS = {  # UTF-32's little-endian one starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -141,14 +140,33 @@ def _check_size(size: int) -> None:
 
 
 def _line_sources(old: list[str], new: list[str]) -> list[int]:
-    """Return for each new line the old one that it keeps or replaces, or else a neighbour."""
-    most = min(len(old), len(new))
-    head = next((i for i in range(most) if old[i] != new[i]), most)
-    tail = next((i for i in range(most - head) if old[-1 - i] != new[-1 - i]), most - head)
-    before, after = old[head : len(old) - tail], new[head : len(new) - tail]
-    matcher = SequenceMatcher(None, before, after, len(before) * len(after) > _MAX_PAIRS)
-    sources = list(range(head))
-    for _, start, end, new_start, new_end in matcher.get_opcodes():
-        steps = range(new_end - new_start)
-        sources += [max(head + min(start + step, end - 1), 0) for step in steps]
-    return [*sources, *range(len(old) - tail, len(old))]
+    """Return for each new line the old one that it keeps or replaces, or else a neighbour.
+
+    This is Heckel's method, since difflib takes minutes over lines that repeat.
+    """
+    in_old, in_new = Counter(old), Counter(new)
+    unique = {line: at for at, line in enumerate(old) if in_old[line] == in_new[line] == 1}
+    pairs = {at: unique[line] for at, line in enumerate(new) if line in unique}
+    pairs |= {-1: -1, len(new): len(old)}
+    free = set(range(len(old))) - set(pairs.values())
+    for step in (1, -1):  # equal lines that follow a pair, then those that lead up to one
+        for at in range(len(new))[::step]:
+            if at not in pairs and at - step in pairs:
+                source = pairs[at - step] + step
+                if source in free and old[source] == new[at]:
+                    pairs[at] = source
+                    free.remove(source)
+    left: dict[str, list[int]] = defaultdict(list)
+    for source in sorted(free):
+        left[old[source]].append(source)
+    sources, last = [], -1
+    for at, line in enumerate(new):
+        alike = left.get(line, [])
+        if at in pairs:
+            last = pairs[at]
+        elif (later := bisect_right(alike, last)) < len(alike):
+            last = alike[later]
+        elif last + 1 in free and old[last + 1] not in in_new:
+            last += 1
+        sources.append(max(last, 0))
+    return sources
