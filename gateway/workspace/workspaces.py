@@ -35,18 +35,31 @@ class Workspaces:
     def snapshots(self, project: Project, folder: Path) -> Snapshots:
         """Return a folder's snapshots. All who use them at the same time share their lock."""
         state = self.state
-        is_copy = folder.parent == state.copies
-        name = folder.name if is_copy else f"project_{sha256(bytes(folder)).hexdigest()[:16]}"
+        if folder.is_relative_to(state.copies):
+            return self._shared(folder, self._of_copy(project, folder))
         own = [
             path.relative_to(folder).as_posix()
             for path in (state.root, state.copies)
             if path.is_relative_to(folder)
         ]
-        never = map(paths.clean, project.copy_files) if is_copy else own
-        with self._lock:
-            found = self._in_use.setdefault(
-                folder, Snapshots(state.snapshots / name, folder, never)
-            )
-            if not is_copy:
-                self._kept[folder] = found  # there are few, and each remembers its last tree
+        found = self._shared(folder, Snapshots(project_git_dir(state, folder), folder, own))
+        self._kept[folder] = found  # there are few, and each remembers its last tree
         return found
+
+    def _of_copy(self, project: Project, folder: Path) -> Snapshots:
+        name = folder.relative_to(self.state.copies).parts[0]
+        top, git_dir = self.state.copies / name, self.state.snapshots / name
+        if project.path.is_relative_to(self.state.copies):  # the policy blocks all of it
+            return Snapshots(project_git_dir(self.state, folder), folder)
+        shared = self.snapshots(project, project.path)
+        outer = None if folder == top else Snapshots(git_dir / "outer", top, (), shared)
+        return Snapshots(git_dir, folder, map(paths.clean, project.copy_files), shared, outer)
+
+    def _shared(self, folder: Path, snapshots: Snapshots) -> Snapshots:
+        with self._lock:
+            return self._in_use.setdefault(folder, snapshots)
+
+
+def project_git_dir(state: StateFolder, folder: Path) -> Path:
+    """Return where the snapshots of a project's folder are kept."""
+    return state.snapshots / f"project_{sha256(bytes(folder)).hexdigest()[:16]}"

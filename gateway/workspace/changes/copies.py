@@ -1,52 +1,58 @@
-"""A private copy of a project, as its user sees it.
-
-It has a repository of its own, and is no linked worktree: that would share the history, from which
-`git show HEAD:.env` prints a file that was left out, and its branches and stashes would outlive it.
-"""
+"""Copying a project's files into a private folder, and deleting such folders. This all blocks."""
 
 import os
 import shutil
 import stat
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from gateway.errors import Refusal
-from gateway.workspace.changes.snapshots import TIMEOUT_S, files_in, literal_pattern, nul_separated
-from gateway.workspace.dependencies.finding import installed_in
-from gateway.workspace.files import paths
-from gateway.workspace.files.handles import is_real
+from gateway.workspace.changes.cloning import clone
+from gateway.workspace.files.handles import OPEN_FLAGS, final_path, is_real
 from gateway.workspace.files.policy import Policy
-from gateway.workspace.git.command import Git
-from gateway.workspace.git.repository import git_for_files
 
-_IDENTITY = {"user.name": "agents-mcp-gateway", "user.email": "gateway@localhost"}
+# The status of a regular file before it was read, and that of its copy. A link has none.
+Copied = tuple[os.stat_result, os.stat_result] | None
 
 
-def make_copy(
-    project: Policy, target: Path, extras: Iterable[str], checkpoint: Callable[[], None]
-) -> tuple[list[str], list[str]]:
-    """Copy a project's allowed files and `extras`. `checkpoint` raises to give up.
+def copy_files(
+    project: Policy, allowed: Iterable[str], target: Path, checkpoint: Callable[[], None]
+) -> dict[str, Copied]:
+    """Copy the files whose names the policy allows. `checkpoint` raises to give up.
 
-    Return the allowed files, and the project's folders of dependencies, which are not among them.
+    Those that are deleted, special, or links to something off limits are left out.
     """
-    with git_for_files(project.root) as git:
-        wanted = [path for path in files_in(git, "--cached") if not project.blocks(path)]
-    dependencies = installed_in(project.root, wanted)
-    wanted = [path for path in wanted if not is_under(path, dependencies)]
-    target.mkdir(parents=True)
-    extras = [paths.clean(extra) for extra in extras]
-    copied = []
-    for path in wanted:
-        checkpoint()
-        with suppress(Refusal):  # deleted, special, or a link that leads out
-            _copy_file(project, path, target / path)
-            copied.append(path)
-    files = [path for path in copied if not is_under(path, extras)]
-    _commit(target, files, [*extras, *dependencies])
-    for extra in extras:
-        _copy_extra(project.root / extra, target / extra)
-    return files, dependencies
+    folders = defaultdict(list)
+    for path in allowed:
+        folder, _, name = path.rpartition("/")
+        folders[folder].append(name)
+    copied: dict[str, Copied] = {}
+    for folder, names in folders.items():
+        prefix = f"{folder}/" if folder else ""
+        plain = _copy_plain_files(project.root / folder, names, target / folder, checkpoint)
+        for name in names:
+            if name in plain:
+                copied[prefix + name] = plain[name]
+            else:
+                checkpoint()
+                with suppress(Refusal):
+                    copied[prefix + name] = _copy_file(project, prefix + name, target)
+        if not plain and folder:
+            with suppress(OSError):
+                (target / folder).rmdir()
+    return copied
+
+
+def copy_extra(source: Path, target: Path) -> None:
+    """Copy a file or folder of `copy_files`, which the policy does not judge."""
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+    elif source.is_file():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(source, target)
 
 
 def is_under(path: str, folders: Iterable[str]) -> bool:
@@ -70,8 +76,44 @@ def remove(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _copy_file(project: Policy, path: str, target: Path) -> None:
-    source = project.root / path
+def _copy_plain_files(
+    source: Path, names: list[str], target: Path, checkpoint: Callable[[], None]
+) -> dict[str, Copied]:
+    """Copy a folder's regular files that have one name. The folder is judged once for them all."""
+    copied: dict[str, Copied] = {}
+    if sys.platform != "win32":
+        with ExitStack() as stack:
+            try:
+                origin = os.open(source, OPEN_FLAGS | os.O_DIRECTORY)
+            except OSError:
+                return copied
+            stack.callback(os.close, origin)
+            if final_path(origin) != str(source):
+                return copied
+            with os.scandir(origin) as entries:
+                regular = {e.name for e in entries if e.is_file(follow_symlinks=False)}
+            target.mkdir(parents=True, exist_ok=True)
+            stack.callback(os.close, place := os.open(target, os.O_RDONLY))
+            for name in filter(regular.__contains__, names):
+                try:
+                    file = os.open(name, OPEN_FLAGS, dir_fd=origin)
+                except OSError:
+                    continue
+                try:
+                    status = os.fstat(file)
+                    if status.st_nlink == 1 and stat.S_ISREG(status.st_mode):
+                        if len(copied) % 256 == 0:
+                            checkpoint()
+                        copied[name] = status, clone(file, status, name, place, checkpoint)
+                finally:
+                    os.close(file)
+    return copied
+
+
+def _copy_file(project: Policy, path: str, root: Path) -> Copied:
+    source, target = project.root / path, root / path
+    if not is_real(source.parent):
+        raise Refusal("denied", "It is behind a link.")
     if source.is_symlink():
         real = project.follow(path, is_file=not source.is_dir())
         link = os.readlink(source)
@@ -79,37 +121,8 @@ def _copy_file(project: Policy, path: str, target: Path) -> None:
             link = os.path.relpath(project.root / real, source.parent)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.symlink_to(link, source.is_dir())
-    elif project.follow(path) == path:
-        with project.open(path) as original:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("xb") as copy:
-                shutil.copyfileobj(original, copy)
-            status = os.fstat(original.fileno())
-        target.chmod(stat.S_IMODE(status.st_mode) & 0o777)
-        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def _copy_extra(source: Path, target: Path) -> None:
-    if source.is_dir():
-        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
-    elif source.is_file():
+        return None
+    with project.open(path) as original:
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(source, target)
-
-
-def _commit(folder: Path, files: list[str], extras: list[str]) -> None:
-    """Give the copy a repository with one commit, for the agent's use.
-
-    The gateway never runs git with this `.git` again, since the agent can change its config.
-    """
-    git = Git(
-        folder,
-        {**_IDENTITY, "commit.gpgSign": "false", "core.safecrlf": "false"},
-        timeout_s=TIMEOUT_S,
-    )
-    git.run("init", "--quiet", "--template=", "--initial-branch=main")
-    (folder / ".git" / "info").mkdir(exist_ok=True)
-    excluded = "".join(f"/{literal_pattern(extra)}\n" for extra in extras)
-    (folder / ".git" / "info" / "exclude").write_bytes(excluded.encode())
-    git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=nul_separated(files))
-    git.run("commit", "--quiet", "--allow-empty", "--message=The project, as it was copied")
+        status = os.fstat(original.fileno())
+        return status, clone(original.fileno(), status, str(target))

@@ -1,6 +1,7 @@
 """Making a thread's copy, giving it its dependencies, and removing it. Everything here blocks."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -9,12 +10,16 @@ from msgspec import Struct
 
 from gateway.store.private import restrict
 from gateway.workspace.changes import copies
+from gateway.workspace.changes.agent_repository import make_repository
+from gateway.workspace.changes.index_file import index_of
+from gateway.workspace.changes.known_files import record_copy
+from gateway.workspace.changes.original import Original
 from gateway.workspace.changes.snapshots import literal_pattern
 from gateway.workspace.changes.thread_copy import ThreadCopy
+from gateway.workspace.changes.trash import move_to_trash
 from gateway.workspace.dependencies.finding import changed_manifests, replaces_setup
 from gateway.workspace.dependencies.relocation import Relocation
 from gateway.workspace.dependencies.sharing import share
-from gateway.workspace.files import paths
 from gateway.workspace.git.repository import NoRepository, find_repository
 
 
@@ -26,39 +31,65 @@ class CopyMaker(Struct, frozen=True):
 
         Whatever is there goes first, since only a set-up that didn't finish has worked in it.
         """
-        project, state = self.copy.project, self.copy.workspaces.state
+        copy, state = self.copy, self.copy.workspaces.state
         self.discard()
         state.copies.mkdir(exist_ok=True)
         restrict(state.copies)
-        original = self.copy.workspaces.policy(project, project.path)
-        target = Path(self.copy.thread.cwd)
-        files, installed = copies.make_copy(original, target, project.copy_files, checkpoint)
-        ignores = os.fsencode("".join(f"/{literal_pattern(path)}\n" for path in installed))
-        with suppress(NoRepository):
-            ignores = find_repository(project.path).inherited_ignores() + ignores
-        return self.copy.snapshots.take(files, ignores), tuple(installed)
+        original, began_ns = Original(copy), time.time_ns()
+        listing = original.listing()
+        copy.root.mkdir()
+        files = copies.copy_files(original.policy, listing.files, copy.root, checkpoint)
+        settings = original.copy_settings(listing.settings, copy.root)
+        Path(copy.thread.cwd).mkdir(parents=True, exist_ok=True)
+
+        inner = copy.whole().snapshots
+        whole, excluded = inner.outer or inner, [*original.extras, *listing.dependencies]
+        ignores = _ignores(copy.original_root, listing.dependencies)
+        tree, ids = record_copy(whole, files | dict.fromkeys(settings), ignores, began_ns)
+        checkpoint()
+        large = [path for path, copied in files.items() if copied and path not in ids]
+        make_repository(whole, ids, [*large, *settings], excluded, state.dependencies, checkpoint)
+        if inner.outer:
+            within = _below(original.prefix, listing.dependencies)
+            names = _below(original.prefix, [*files, *settings])
+            known = [
+                (name, ids[path], copied[1])
+                for name in names
+                if (copied := files.get(path := original.prefix + name)) and path in ids
+            ]
+            others = set(names).difference(name for name, *_ in known)
+            tree = inner.start(index_of(known), others, _ignores(copy.project.path, within))
+        for extra in original.extras:
+            copies.copy_extra(copy.original_root / extra, copy.root / extra)
+        return tree, tuple(listing.dependencies)
 
     def needs_setup(self) -> bool:
         """Say whether the project has a `setup` that its installed dependencies can't replace."""
-        setup, folder = self.copy.project.setup, Path(self.copy.thread.cwd)
-        return bool(setup) and not replaces_setup(setup, folder, self.copy.thread.dependencies)
+        setup, cwd = self.copy.project.setup, Path(self.copy.thread.cwd)
+        # An installer that runs in a package of a workspace installs at the workspace's top.
+        shared = (self.copy.root / path for path in self.copy.thread.dependencies)
+        usable = [path for path in shared if cwd.is_relative_to(path.parent)]
+        names, folders = [path.name for path in usable], {cwd, *(path.parent for path in usable)}
+        return bool(setup) and not all(replaces_setup(setup, folder, names) for folder in folders)
 
     def share_dependencies(self, checkpoint: Callable[[], None]) -> None:
         """Give the copy the project's installed dependencies, except those that `setup` made."""
-        project, folder = self.copy.project, Path(self.copy.thread.cwd)
-        extras, has_run_setup = list(map(paths.clean, project.copy_files)), self.needs_setup()
+        source, root = self.copy.original_root, self.copy.root
+        extras, has_run_setup = Original(self.copy).extras, self.needs_setup()
         for path in self.copy.thread.dependencies:
-            is_own = (
-                has_run_setup and (folder / path).exists() and not copies.is_under(path, extras)
-            )
-            if (project.path / path).is_dir() and not is_own:
-                relocation = Relocation(project.path / path, folder / path, project.path, folder)
+            is_own = has_run_setup and (root / path).exists() and not copies.is_under(path, extras)
+            if (source / path).is_dir() and not is_own:
+                relocation = Relocation(source / path, root / path, source, root)
                 share(relocation, self.copy.workspaces.state.dependencies, checkpoint)
 
     def changed_manifests(self) -> list[str]:
         """Return the manifests and lock files that its shared dependencies may not match."""
-        thread = self.copy.thread
-        return changed_manifests(Path(thread.project_path), Path(thread.cwd), thread.dependencies)
+        copy = self.copy
+        return changed_manifests(copy.original_root, copy.root, copy.thread.dependencies)
+
+    def changed_names(self) -> list[str]:
+        """Return the paths with unapplied changes, blocked ones too. No new file is read."""
+        return self.copy.snapshots.changed_since(self.copy.require_baseline())
 
     def discard(self) -> None:
         state = self.copy.workspaces.state
@@ -66,8 +97,20 @@ class CopyMaker(Struct, frozen=True):
             copies.remove(parent / self.copy.thread.thread_id)
 
     def remove(self) -> None:
-        """Remove all that a closed thread had, also what it held as a draft."""
+        """Move aside all that a closed thread had, also as a draft. `empty_trash` deletes it."""
         state = self.copy.workspaces.state
-        self.discard()
         for parent in (state.copies, state.snapshots):
-            copies.remove(parent / self.copy.draft_folder.name)
+            for name in (self.copy.root.name, self.copy.draft_folder.name):
+                move_to_trash(parent / name)
+
+
+def _ignores(folder: Path, dependencies: list[str]) -> bytes:
+    """Return the rules that a folder's copy needs beyond its own .gitignore files."""
+    rules = os.fsencode("".join(f"/{literal_pattern(path)}\n" for path in dependencies))
+    with suppress(NoRepository):
+        return find_repository(folder).inherited_ignores() + rules
+    return rules
+
+
+def _below(prefix: str, paths: list[str]) -> list[str]:
+    return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]

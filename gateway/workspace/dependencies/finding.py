@@ -36,10 +36,14 @@ def is_environment(folder: Path) -> bool:
     return os.path.isfile(folder / "pyvenv.cfg")
 
 
-def installed_in(root: Path, files: Iterable[str]) -> list[str]:
-    """Return the `node_modules` and virtual environments that lie beside a project's manifests."""
+def installed_in(root: Path, files: Iterable[str], project: str = "") -> list[str]:
+    """Return the `node_modules` and virtual environments that lie beside a folder's manifests.
+
+    Those at the top and in its subfolder `project` count without one.
+    """
     manifests = {name for names in MANIFESTS.values() for name in names}
-    folders = {"", *(posixpath.dirname(f) for f in files if posixpath.basename(f) in manifests)}
+    parts = (file.rpartition("/") for file in files)
+    folders = {"", project, *(folder for folder, _, name in parts if name in manifests)}
     found: list[str] = []
     for folder in sorted(folders):
         if not any(f"{folder}/".startswith(f"{other}/") for other in found):

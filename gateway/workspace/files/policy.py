@@ -68,6 +68,10 @@ class Policy:
             return not is_named and self.blocks(folder, is_file=False)
         return is_listed(folded, is_file=is_file) or _matches(self._deny, folded)
 
+    def denies(self, path: str) -> bool:
+        """Return whether the project's own `deny` matches a clean path."""
+        return _matches(self._deny, fold(path))
+
     def is_blocked_link(self, path: str) -> bool:
         """Return whether the file at a clean path is a hard link to a blocked file."""
         try:

@@ -57,6 +57,13 @@ class Blamed(Struct):
 
 def status(repository: Repository, policy: Policy, branch: Branch) -> Generator[FileStatus | None]:
     """Yield each changed file, or None for a blocked one. `branch` is filled in first."""
+    return _status(repository, policy, branch, "")
+
+
+def _status(
+    repository: Repository, policy: Policy, branch: Branch, folder: str
+) -> Generator[FileStatus | None]:
+    """Do that for the project's repository, or for the submodule whose `folder` ends in a slash."""
     options = ("--porcelain=v2", "-z", "--branch", "--untracked-files=all", "--find-renames")
     scope = ("--", ".") if repository.prefix else ()
     with repository.git.stream("status", *options, "--ignore-submodules=dirty", *scope) as output:
@@ -68,7 +75,7 @@ def status(repository: Repository, policy: Policy, branch: Branch) -> Generator[
             kind, code = field[0], field[2:4]
             names = [field.split(" ", {"1": 8, "2": 9, "u": 10}.get(kind, 1))[-1]]
             names += [next(fields)] if kind == "2" else []
-            names = [name.removeprefix(repository.prefix).rstrip("/") or "." for name in names]
+            names = [(folder + n.removeprefix(repository.prefix)).rstrip("/") or "." for n in names]
             if any(map(policy.blocks, names)):
                 yield None
             elif kind in "12":
@@ -78,6 +85,9 @@ def status(repository: Repository, policy: Policy, branch: Branch) -> Generator[
             else:
                 name = "conflicted" if kind == "u" else "untracked"
                 yield FileStatus(paths.shown(names[0]), name, False, True)
+    # git would look into these itself, but under each one's config, which can name programs.
+    for path, submodule in repository.submodules():
+        yield from _status(submodule, policy, Branch(), f"{folder}{path}/")
 
 
 def _read_header(header: str, branch: Branch) -> None:

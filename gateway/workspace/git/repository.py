@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gateway.errors import Refusal, listed
+from gateway.workspace.files.handles import is_real
 from gateway.workspace.git.command import Git, GitFailed, without_repository
 
 # A name or an id, then only the suffixes that lead to another commit.
@@ -75,6 +76,23 @@ class Repository(Struct, frozen=True):
             for rule in os.fsdecode(file.read_bytes()).splitlines()
         ]
         return os.fsencode("".join(f"{rule}\n" for rule in rules if rule))
+
+    def submodules(self) -> Iterator[tuple[str, "Repository"]]:
+        """Yield the path and the repository of each submodule that is checked out in the folder."""
+        top = _top(self.git.cwd, self.prefix)
+        if not os.path.lexists(top / ".gitmodules"):
+            return
+        with self.git.stream("ls-files", "--stage", "-z") as output:
+            links = [f.partition("\t")[2] for f in output.fields() if f.startswith("160000")]
+        for path in dict.fromkeys(links):
+            folder = self.git.cwd / path
+            if is_real(folder) and os.path.lexists(folder / ".git"):
+                with suppress(NoRepository):
+                    found = find_repository(folder)
+                    # Its `.git` could name any repository, whose files are not this project's.
+                    is_own = any(map(found.git_dir.is_relative_to, (self.common_dir, folder)))
+                    if is_own and not found.prefix:
+                        yield path, found
 
     def empty_tree(self) -> str:
         return self.git.line("hash-object", "-t", "tree", "--stdin")
