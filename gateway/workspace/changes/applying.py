@@ -18,10 +18,18 @@ from msgspec import Struct
 import eventlog
 from eventlog import BlobStore
 from gateway.workspace.changes.snapshots import MAX_FILE_BYTES
+from gateway.workspace.changes.swapping import move_to_free_name, swap
 from gateway.workspace.files.handles import is_real
 
-TEMPORARY = ".agents-mcp-gateway.tmp"  # one fixed name, so that what a crash left can be found
-SCRATCH_NAMES = (TEMPORARY,)
+_SCRATCH = ".agents-mcp-gateway."
+TEMPORARY = f"{_SCRATCH}tmp"  # one fixed name, so that what a crash left can be found
+
+
+class Changed(OSError):
+    """Raised when someone else has saved a file that was to be replaced. Their version is kept."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} changed while the changes were being applied")
 
 
 class Version(Struct, frozen=True):
@@ -59,6 +67,26 @@ class Staging:
             return []
         return msgspec.convert(json.loads(self._plan.read_bytes()), list[Edit])
 
+    def keep_originals(self, files: list[str]) -> Path | None:
+        """Save these files' old versions under their own names, in a folder that stays.
+
+        Return that folder, or None if all the files are new. A link is saved as its target's name.
+        """
+        olds = {edit.path: edit.old for edit in self.load() if edit.old and edit.path in files}
+        if not olds:
+            return None
+        which = sha256(self._plan.read_bytes()).hexdigest()[:8]  # the same if this is repeated
+        kept = self.folder.with_name(f"{self.folder.name}-originals-{which}")
+        for path, old in olds.items():
+            eventlog.make_folder((kept / path).parent)
+            eventlog.write_atomically(kept / path, self.blobs.get(old.digest))
+        return kept
+
+
+def is_scratch(name: str) -> bool:
+    """Return whether a file's name is one of those that are used while edits are made."""
+    return name.startswith(_SCRATCH) and name.endswith(".tmp")
+
 
 def version_at(path: Path, staged: BlobStore | None = None) -> Version | None:
     """Return the version of the file at a path, or None if there is no file.
@@ -86,9 +114,13 @@ def perform(root: Path, edits: list[Edit], staged: BlobStore, begun: list[Edit])
     """
     for edit in edits:
         if not _is_at(root / edit.path, edit.old):
-            raise OSError(f"{edit.path} changed while the changes were being applied")
+            raise Changed(edit.path)
         begun.append(edit)
-        _put(root, edit, edit.new, staged)
+        try:
+            _put(root, edit, edit.old, edit.new, staged)
+        except Changed:
+            begun.pop()  # it holds what they saved, and nothing of the edit
+            raise
 
 
 def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
@@ -97,14 +129,15 @@ def undo(root: Path, edits: list[Edit], staged: BlobStore) -> list[str]:
     for edit in reversed(edits):
         target = root / edit.path
         try:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                target.with_name(TEMPORARY).unlink()
-            if _is_at(target, edit.new) or (edit.old is None and _is_at(target, None)):
-                _put(root, edit, edit.old, staged)
-            elif edit.old and _is_at(target, edit.old):
+            _clear_scratch(target, edit)
+            if _is_at(target, edit.new):
+                _put(root, edit, edit.new, edit.old, staged)
+            elif not _is_at(target, edit.old):
+                stuck.append(edit.path)
+            elif edit.old:
                 _set_mode(target, edit.old)
             else:
-                stuck.append(edit.path)
+                _put(root, edit, None, None, staged)  # for the folders that were made for it
         except OSError:
             stuck.append(edit.path)
     return stuck
@@ -118,15 +151,44 @@ def _is_at(path: Path, version: Version | None) -> bool:
     )
 
 
-def _put(root: Path, edit: Edit, version: Version | None, staged: BlobStore) -> None:
+def _put(
+    root: Path, edit: Edit, expected: Version | None, version: Version | None, staged: BlobStore
+) -> None:
+    """Replace one version with another. What was replaced is checked after it is out of reach."""
     target = root / edit.path
-    if version is None:
-        if is_real(target.parent):
-            _delete(root, target)
-        return
+    temporary, kept = target.with_name(TEMPORARY), _kept(target)
     if not is_real(target.parent):
+        if version is None:
+            return
         raise OSError(f"a link is in the way of {edit.path}")
-    _make_folder(target.parent, edit.folder_modes)
+    if version:
+        _write_temporary(target, version, edit.folder_modes, staged)
+    surprise = FileNotFoundError if expected else FileExistsError
+    try:
+        if version and expected:
+            swap(temporary, target, kept)
+        elif version:
+            move_to_free_name(temporary, target)
+        elif expected:
+            os.replace(target, kept)
+    except surprise:
+        temporary.unlink(missing_ok=True)
+        raise Changed(edit.path) from None
+    if version:
+        eventlog.sync_folder(target.parent)
+    if expected:
+        if not _is_at(kept, expected):
+            _put_back(kept, target, edit)
+            raise Changed(edit.path)
+        kept.unlink()
+    if version is None:
+        _remove_empty_folders(root, target.parent)
+
+
+def _write_temporary(
+    target: Path, version: Version, folder_modes: tuple[int, ...], staged: BlobStore
+) -> None:
+    _make_folder(target.parent, folder_modes)
     if target.is_dir() and not target.is_symlink():
         for folder, _, _ in os.walk(target, topdown=False):
             os.rmdir(folder)  # fails unless the deletions have emptied it
@@ -138,8 +200,40 @@ def _put(root: Path, edit: Edit, version: Version | None, staged: BlobStore) -> 
         eventlog.write_new(temporary, staged.get(version.digest), version.mode & 0o600)
         _copy_owner(target, temporary)
         _set_mode(temporary, version)
-    os.replace(temporary, target)
+
+
+def _kept(target: Path) -> Path:
+    """Return where the file that was at a path waits to be checked."""
+    return target.with_name(f"{_SCRATCH}{sha256(os.fsencode(target.name)).hexdigest()[:12]}.tmp")
+
+
+def _put_back(kept: Path, target: Path, edit: Edit) -> None:
+    """Return someone's save to its place. If they have saved again since, it goes beside that."""
+    if not os.path.lexists(target):
+        move_to_free_name(kept, target)
+    else:
+        if _is_of(target, edit):
+            os.replace(kept, target)
+        else:
+            kept.rename(target.with_name(f"{target.name[:50]}.saved-{os.urandom(4).hex()}"))
     eventlog.sync_folder(target.parent)
+
+
+def _clear_scratch(target: Path, edit: Edit) -> None:
+    """Clear away what a swap that was cut off has left, keeping anything that someone saved."""
+    if not is_real(target.parent):
+        return
+    with suppress(FileNotFoundError, NotADirectoryError):
+        target.with_name(TEMPORARY).unlink()
+    if os.path.lexists(kept := _kept(target)):
+        if os.path.lexists(target) and _is_of(kept, edit):
+            kept.unlink()
+        else:
+            _put_back(kept, target, edit)
+
+
+def _is_of(path: Path, edit: Edit) -> bool:
+    return any(_is_at(path, version) for version in (edit.old, edit.new) if version)
 
 
 def _make_folder(folder: Path, modes: tuple[int, ...]) -> None:
@@ -169,11 +263,8 @@ def _set_mode(path: Path, version: Version) -> None:
         path.chmod(version.mode)
 
 
-def _delete(root: Path, target: Path) -> None:
-    """Delete a file, and the folders that this leaves empty, as git does."""
-    if target.is_symlink() or target.is_file():
-        target.unlink()
-    folder = target.parent
+def _remove_empty_folders(root: Path, folder: Path) -> None:
+    """Remove a folder and its parents as far as they are empty, as git does."""
     with suppress(OSError):
         while folder != root:
             folder.rmdir()

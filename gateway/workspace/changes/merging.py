@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import stat
-import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,20 +13,19 @@ from msgspec.structs import replace
 
 from eventlog import BlobStore
 from gateway.errors import Refusal, listed
-from gateway.workspace.changes.applying import SCRATCH_NAMES, Edit, Version, version_at
+from gateway.workspace.changes.applying import Edit, Version, is_scratch, version_at
 from gateway.workspace.changes.copies import is_under
 from gateway.workspace.changes.snapshots import MAX_FILE_BYTES, TOO_LARGE, Snapshots
+from gateway.workspace.changes.three_way import Conflict, Content, merge
 from gateway.workspace.files import paths
 from gateway.workspace.files.blocklist import fold
 from gateway.workspace.files.handles import is_real
 from gateway.workspace.files.policy import Policy
-from gateway.workspace.git.command import GitFailed
 
 # These would run code, or widen permissions, the next time the user starts an agent.
 _AGENT_SETTINGS = {".claude", ".codex", ".mcp.json"}
-_ABSENT, _LINK, _EXECUTABLE = "000000", "120000", "100755"
-
-Content = tuple[bool, bytes] | None  # whether it is a link, and its bytes; None if it is absent
+ABSENT, LINK, EXECUTABLE = "000000", "120000", "100755"
+_EXCERPTS_BUDGET = 4000
 
 
 class Delta(Struct, frozen=True):
@@ -51,10 +49,6 @@ class Source(Struct, frozen=True):
     around_setup: tuple[str, ...]  # the trees before and after `setup`, if that changed anything
 
 
-class _Conflict(Exception):
-    """Raised when a file's change can't be merged into the project."""
-
-
 def why_withheld(project: Policy, extras: tuple[str, ...], path: str) -> str | None:
     """Return why an apply never writes to a path, or None if it may.
 
@@ -66,24 +60,29 @@ def why_withheld(project: Policy, extras: tuple[str, ...], path: str) -> str | N
         return "it is a hard link to a blocked file"
     if not _AGENT_SETTINGS.isdisjoint(fold(path).split("/")):
         return "it holds an agent's settings, which can run code"
-    if posixpath.basename(path) in SCRATCH_NAMES:
+    if is_scratch(posixpath.basename(path)):
         return "the gateway uses that name while it writes files"
     if is_under(path, extras):
         return "it is one of the project's `copy_files`"
     return None
 
 
-def sort_changes(source: Source, baseline: str, tree: str) -> tuple[list[Delta], list[str]]:
-    """Split a copy's changes into those that may be applied and the paths that are withheld."""
-    deltas = list(_deltas(source.snapshots, baseline, tree))
-    deleted = {delta.path: delta for delta in deltas if delta.new_mode == _ABSENT}
-    changes = source.snapshots.compare(baseline, tree).changes() if deleted else []
+def changes_between(snapshots: Snapshots, old: str, new: str) -> list[Delta]:
+    """Return each file's change between two trees, with renames as a deletion and a new file."""
+    deltas = list(_deltas(snapshots, old, new))
+    deleted = {delta.path: delta for delta in deltas if delta.new_mode == ABSENT}
+    may_rename = deleted and any(delta.old_mode == ABSENT for delta in deltas)
+    changes = snapshots.compare(old, new).changes() if may_rename else []
     renames = {change.path: deleted.get(change.source) for change in changes if change.source}
-    deltas = [replace(delta, renamed_from=renames.get(delta.path)) for delta in deltas]
+    return [replace(delta, renamed_from=renames.get(delta.path)) for delta in deltas]
+
+
+def sort_changes(source: Source, deltas: list[Delta]) -> tuple[list[Delta], list[str]]:
+    """Split a copy's changes into those that may be applied and the paths that are withheld."""
     withheld = {delta.path for delta in deltas if _is_withheld(source, delta)}
     if withheld:  # half a rename would be a deletion that nobody has reviewed
-        for change in changes:
-            withheld.update(change.names if withheld.intersection(change.names) else ())
+        for names in ({d.path, d.renamed_from.path} for d in deltas if d.renamed_from):
+            withheld.update(names if withheld & names else ())
         # And so would a folder that has made way for a withheld link.
         withheld |= {
             d.path for d in deltas if withheld & {p.as_posix() for p in Path(d.path).parents}
@@ -98,26 +97,20 @@ def plan(
 
     Nothing in the project changes. Raises Refusal if a file has a conflict.
     """
-    snapshots, deleted = source.snapshots, {d.path for d in deltas if d.new_mode == _ABSENT}
+    deleted = {delta.path for delta in deltas if delta.new_mode == ABSENT}
     twins = {path.casefold(): path for path in deleted}
-    by_setup = _deltas(snapshots, *source.around_setup) if source.around_setup else ()
-    originals = {(delta.path, delta.new_id): delta for delta in by_setup}
-    edits, conflicts = [], []
+    edits, conflicts = [], {}
     deltas = sorted(deltas, key=lambda delta: delta.path not in deleted)
-    with closing(_with_contents(snapshots, deltas)) as sides:
-        for delta, base, theirs in sides:
+    with closing(with_bases(source, deltas)) as sides:
+        for delta, bases, theirs in sides:
             checkpoint()
-            bases = [base]
-            # The project never had what `setup` wrote, and the agent's edit may need that.
-            if original := originals.get((delta.path, delta.old_id)):
-                bases += [before for _, before, _ in _with_contents(snapshots, [original])]
             try:
                 twin = twins.get(delta.path.casefold(), delta.path)
-                ours = _project_version(source.project.root, delta.path, deleted, twin, staged)
+                ours = version_after(source.project.root, delta.path, deleted, twin, staged)
                 mine = (ours.is_link, staged.get(ours.digest)) if ours else None
-                content = _merge(snapshots, bases, mine, theirs)
-            except _Conflict:
-                conflicts.append(paths.shown(delta.path))
+                content = merge(source.snapshots.git, bases, mine, theirs)
+            except Conflict as conflict:
+                conflicts[delta.path] = conflict
                 continue
             merged = None
             if content:
@@ -127,14 +120,43 @@ def plan(
             if merged != ours:
                 edits.append(Edit(delta.path, ours, merged, _folder_modes(source, delta)))
     if conflicts:
-        raise Refusal(
-            "conflict",
-            f"Nothing was applied. The project has changed too, in: {listed(conflicts[:30])}. "
-            "Either have the agent make those lines exactly as the project has them (see "
-            "read_file), apply, and then have it redo its edit; or use create_task, which gets a "
-            "fresh copy.",
-        )
+        advice = "Use refresh_thread to merge the project into the copy, and resolve it there."
+        raise refusal_for(conflicts, "The project has changed too", advice)
     return edits
+
+
+def refusal_for(conflicts: dict[str, Conflict], cause: str, advice: str) -> Refusal:
+    """Return the refusal that names these files, and shows some of their clashing lines."""
+    first = [(paths.shown(path), conflict) for path, conflict in conflicts.items()][:30]
+    names = listed(f"{path} ({conflict.reason})" for path, conflict in first)
+    more = f" and {len(conflicts) - len(first)} more" if len(conflicts) > len(first) else ""
+    excerpts = ""
+    for path, conflict in first[:5]:
+        if excerpt := conflict.excerpt():
+            excerpts += f"\n\n{path}:\n{excerpt}"
+    if len(excerpts) > _EXCERPTS_BUDGET:
+        excerpts = excerpts[:_EXCERPTS_BUDGET].rpartition("\n")[0] + "\n[more lines]"
+    return Refusal(
+        "conflict", f"Nothing was applied. {cause}, in: {names}{more}. {advice}{excerpts}"
+    )
+
+
+def with_bases(
+    source: Source, deltas: list[Delta]
+) -> Generator[tuple[Delta, list[Content], Content]]:
+    """Yield each delta with the versions that it may be counted from, and its new content."""
+    if not deltas:
+        return
+    snapshots = source.snapshots
+    by_setup = _deltas(snapshots, *source.around_setup) if source.around_setup else ()
+    originals = {(delta.path, delta.new_id): delta for delta in by_setup}
+    with closing(_with_contents(snapshots, deltas)) as sides:
+        for delta, base, theirs in sides:
+            bases = [base]
+            # The project never had what `setup` wrote, and the agent's edit may need that.
+            if original := originals.get((delta.path, delta.old_id)):
+                bases += [before for _, before, _ in _with_contents(snapshots, [original])]
+            yield delta, bases, theirs
 
 
 def _deltas(snapshots: Snapshots, old: str, new: str) -> Iterator[Delta]:
@@ -150,12 +172,17 @@ def _is_withheld(source: Source, delta: Delta) -> bool:
         return True
     if source.copy.is_blocked_link(delta.path):
         return True
-    if delta.new_mode != _LINK:
+    if delta.new_mode != LINK:
         return False
-    [link] = map(os.fsdecode, source.snapshots.contents([delta.new_id]))
+    [link] = source.snapshots.contents([delta.new_id])
+    return is_withheld_link(source, delta.path, os.fsdecode(link))
+
+
+def is_withheld_link(source: Source, path: str, link: str) -> bool:
+    """Return whether a link leads outside the project, or to a path that is withheld."""
     if "/../" in re.sub(r"^(\.\.?/)*", "", link) + "/":
         return True  # a later change could turn the folder before that `..` into a link
-    target = posixpath.join(posixpath.dirname(delta.path), link)
+    target = posixpath.join(posixpath.dirname(path), link)
     try:
         # Followed in both, since each may have links that the other lacks.
         ends = [paths.clean(target), source.copy.follow(target), source.project.follow(target)]
@@ -164,21 +191,21 @@ def _is_withheld(source: Source, delta: Delta) -> bool:
     return any(why_withheld(source.project, source.extras, end) for end in ends)
 
 
-def _project_version(
+def version_after(
     root: Path, path: str, deleted: set[str], twin: str, staged: BlobStore
 ) -> Version | None:
-    """Return the version that the project has at a path, once the deletions are done."""
+    """Return the version that a folder has at a path, once the deletions are done."""
     for parent in reversed(Path(path).parents[:-1]):
         if parent.as_posix() in deleted:
             return None
         if os.path.lexists(root / parent) and not _is_plain_folder(root / parent):
             if path in deleted:
                 return None
-            raise _Conflict
+            raise Conflict("a file or link is where its folder would be")
     target = root / path
     if _is_plain_folder(target):
         if not deleted.issuperset(_files_below(root, target)):
-            raise _Conflict  # among them may be files that were left out of the copy
+            raise Conflict("a folder is in its place")  # it may hold files that the copy lacks
         return None
     # Where letter case doesn't count, a rename from `a` to `A` finds the old file in its way.
     if twin != path and target.exists() and (root / twin).exists() and target.samefile(root / twin):
@@ -186,7 +213,7 @@ def _project_version(
     try:
         return version_at(target, staged)
     except OSError:
-        raise _Conflict from None
+        raise Conflict("it is too large, special or unreadable") from None
 
 
 def _with_contents(
@@ -197,11 +224,11 @@ def _with_contents(
     def ends(delta: Delta) -> tuple[tuple[str, str], ...]:
         return (delta.old_mode, delta.old_id), (delta.new_mode, delta.new_id)
 
-    ids = [id_ for delta in deltas for mode, id_ in ends(delta) if mode != _ABSENT]
+    ids = [id_ for delta in deltas for mode, id_ in ends(delta) if mode != ABSENT]
     with closing(snapshots.contents(ids)) as contents:
         for delta in deltas:
             old, new = [
-                None if mode == _ABSENT else (mode == _LINK, next(contents))
+                None if mode == ABSENT else (mode == LINK, next(contents))
                 for mode, _ in ends(delta)
             ]
             if any(side and side[1].startswith(TOO_LARGE) for side in (old, new)):
@@ -214,19 +241,6 @@ def _with_contents(
             yield delta, old, new
 
 
-def _merge(snapshots: Snapshots, bases: list[Content], mine: Content, theirs: Content) -> Content:
-    """Merge the two versions of a file, trying each base until one merges cleanly."""
-    for base in bases:
-        if mine in (base, theirs):
-            return theirs
-        if base == theirs and mine:  # only the mode has changed
-            return mine
-        if base and mine and theirs and not (base[0] or mine[0] or theirs[0]):
-            with suppress(GitFailed):  # overlapping changes, or a binary file
-                return False, _merge_text(snapshots, mine[1], base[1], theirs[1])
-    raise _Conflict
-
-
 def _file_mode(source: Source, delta: Delta, ours: Version | None) -> int:
     """Return the mode that a file should get: the project's if it has the file, else the copy's.
 
@@ -234,13 +248,13 @@ def _file_mode(source: Source, delta: Delta, ours: Version | None) -> int:
     """
     origin = delta.renamed_from
     if ours and not ours.is_link:
-        mode, was_executable = ours.mode, delta.old_mode == _EXECUTABLE
-    elif origin and (kept := _mode_of(source.project.root / origin.path, stat.S_IFREG)):
-        mode, was_executable = kept, origin.old_mode == _EXECUTABLE
+        mode, was_executable = ours.mode, delta.old_mode == EXECUTABLE
+    elif origin and (kept := mode_of(source.project.root / origin.path, stat.S_IFREG)):
+        mode, was_executable = kept, origin.old_mode == EXECUTABLE
     else:
-        mode = _mode_of(source.copy.root / delta.path, stat.S_IFREG) or 0o600
+        mode = mode_of(source.copy.root / delta.path, stat.S_IFREG) or 0o600
         was_executable = bool(mode & stat.S_IXUSR)
-    if was_executable == (delta.new_mode == _EXECUTABLE):
+    if was_executable == (delta.new_mode == EXECUTABLE):
         return mode
     return mode & ~0o111 if was_executable else mode | (mode & 0o444) >> 2
 
@@ -257,24 +271,16 @@ def _folder_modes(source: Source, delta: Delta) -> tuple[int, ...]:
         places = [project / folder, copy / folder]
         if level < len(former) and not (copy / former[level]).exists():  # it was renamed too
             places.insert(1, project / former[level])
-        modes.append(next(filter(None, (_mode_of(p, stat.S_IFDIR) for p in places)), 0o700))
+        modes.append(next(filter(None, (mode_of(p, stat.S_IFDIR) for p in places)), 0o700))
     return tuple(modes)
 
 
-def _mode_of(path: Path, kind: int) -> int | None:
+def mode_of(path: Path, kind: int) -> int | None:
     """Return a path's permissions without setuid and setgid, or None if it isn't of this kind."""
     with suppress(OSError):
         mode = os.lstat(path).st_mode
         return mode & 0o777 if stat.S_IFMT(mode) == kind else None
     return None
-
-
-def _merge_text(snapshots: Snapshots, *versions: bytes) -> bytes:
-    with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, name) for name in ("ours", "base", "theirs")]
-        for file, content in zip(files, versions, strict=True):
-            file.write_bytes(content)
-        return snapshots.git.run("merge-file", "--stdout", *map(str, files))
 
 
 def _is_plain_folder(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Running git so that it runs nothing else, takes no lock and changes nothing.
+"""Running git so that it runs nothing else, and locks or changes only what it is told to.
 
 A repository's config can name programs: a file-system monitor, hooks, filters, diff drivers,
 signature checkers, and transports that fetch missing objects. Each is switched off here or by a
@@ -57,8 +57,8 @@ _FIRST_WITH_CONFIG_HOOKS = (2, 54)  # `core.hooksPath` doesn't stop those
 # These write no index and no ref, so no hook fires. Any other command has its hooks looked up.
 _WITHOUT_HOOKS = frozenset(
     """
-    blame cat-file check-ignore config diff diff-tree for-each-ref grep hash-object log ls-files
-    merge-base merge-file rev-parse status
+    blame cat-file check-attr check-ignore check-ref-format commit-tree config diff diff-tree
+    for-each-ref grep hash-object log ls-files ls-tree merge-base merge-file rev-parse status
     """.split()  # noqa: SIM905
 )
 
@@ -130,6 +130,7 @@ class Output:
         self._running = running
         self._stdout: BufferedReader = running.stdout
         self._ok = ok
+        self.code: int | None = None  # git's exit code, once all is read
 
     def read(self) -> bytes:
         data = self._stdout.read()
@@ -161,6 +162,7 @@ class Output:
 
     def _ended(self) -> None:
         code, stderr = self._running.finish()
+        self.code = code
         if self._running.timed_out:
             raise Refusal("limit", "git took too long. Narrow the request.")
         if code not in self._ok:

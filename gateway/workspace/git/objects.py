@@ -1,0 +1,100 @@
+"""Reading and building a repository's objects in a few runs of git, however large it is."""
+
+import hashlib
+import io
+import posixpath
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from gateway.workspace.git.command import Git
+
+FOLDER, SUBMODULE = "40000", "160000"
+
+Entry = tuple[str, str]  # git's mode and id
+Folders = dict[str, dict[str, Entry]]  # the entries of some folders of a tree, by path and name
+
+
+def parents(path: str) -> list[str]:
+    """Return the folders above a path, outermost first, without the root."""
+    return [path[:at] for at, char in enumerate(path) if char == "/"]
+
+
+def object_id(algorithm: str, kind: str, data: bytes) -> str:
+    return hashlib.new(algorithm, f"{kind} {len(data)}\0".encode() + data).hexdigest()
+
+
+def read_folders(git: Git, commit: str | None, files: Iterable[str]) -> Folders:
+    """Return the entries of each folder above these files. One that is missing is empty."""
+    folders: Folders = {folder: {} for file in files for folder in ("", *parents(file))}
+    if commit is None:
+        return folders
+    names = "".join(f"{commit}:{folder}{'/' if folder else ''}\n" for folder in folders)
+    output = io.BytesIO(git.run("cat-file", "--batch", stdin=_raw(names)))
+    for entries in folders.values():
+        header = output.readline().split()
+        if header[-1] == b"missing":
+            continue
+        data, at = output.read(int(header[2]) + 1)[:-1], 0
+        while header[1] == b"tree" and at < len(data):
+            end = data.index(b"\0", at)
+            mode, name = data[at:end].decode(errors="surrogateescape").split(" ", 1)
+            at = end + 1 + len(commit) // 2
+            entries[name] = mode.lstrip("0"), data[end + 1 : at].hex()
+    return folders
+
+
+def entry_at(folders: Folders, path: str) -> Entry | None:
+    folder, name = posixpath.split(path)
+    return folders[folder].get(name)
+
+
+def build_trees(
+    algorithm: str, folders: Folders, changes: Mapping[str, Entry | None]
+) -> list[bytes]:
+    """Return the trees that these changes make, the root last. Nothing is stored.
+
+    Raises FileExistsError with the path if a file and a folder would share a name.
+    """
+    folders = {path: dict(entries) for path, entries in folders.items()}
+    for path, entry in changes.items():
+        folder, name = posixpath.split(path)
+        old = folders[folder].pop(name, None)
+        if old and old[0] == FOLDER and path not in folders:
+            raise FileExistsError(path)
+        if entry:
+            folders[folder][name] = entry
+    trees = []
+    for path in sorted(folders, key=len, reverse=True):
+        entries = folders[path]
+        order = sorted(entries, key=lambda n: _raw(n + "/" * (entries[n][0] == FOLDER)))
+        tree = b"".join(
+            _raw(f"{entries[n][0]} {n}\0") + bytes.fromhex(entries[n][1]) for n in order
+        )
+        if entries or not path:
+            trees.append(tree)
+        if path:
+            folder, name = posixpath.split(path)
+            is_file = folders[folder].get(name, (FOLDER,))[0] != FOLDER
+            if entries and is_file:
+                raise FileExistsError(path)
+            if entries:
+                folders[folder][name] = FOLDER, object_id(algorithm, "tree", tree)
+            elif not is_file:
+                folders[folder].pop(name, None)
+    return trees
+
+
+def store(git: Git, kind: str, contents: Iterable[bytes]) -> list[str]:
+    """Store objects exactly as given, and return their ids."""
+    with tempfile.TemporaryDirectory() as scratch:
+        listing = b""
+        for number, content in enumerate(contents):
+            (file := Path(scratch, str(number))).write_bytes(content)
+            listing += bytes(file) + b"\n"
+        command = ("hash-object", "-w", "-t", kind, "--no-filters", "--stdin-paths")
+        return git.run(*command, stdin=listing).decode().split() if listing else []
+
+
+def _raw(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
