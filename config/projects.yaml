@@ -13,6 +13,8 @@ projects:
   # shop:
   #   description: Web shop
   #   path: D:\Projects\shop     # no quotes, or single ones, around a Windows path
+  #   edit: true                 # edit_files works here, and checks run in a sandbox
+  #   commit: true               # an apply may commit
   #   agents: [codex-readonly]   # default: all
   #   deny: ["exports/**"]       # on top of the built-in list of secret files
 

@@ -8,6 +8,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from typing import Any
 
 MASK = "[masked]"
@@ -48,6 +49,7 @@ _BODY_LINE = 32  # the shortest run that is taken for a full line of a key
 _GAP = 300  # room between the lines of a key, for headers, quotes and line numbers
 
 Span = tuple[int, int]
+Fingerprint = tuple[str, int, str]  # a secret's first characters, its length, and its hash
 
 
 def secret_values(variables: Iterable[tuple[str, str]]) -> list[str]:
@@ -78,16 +80,22 @@ class Masker:
         long = {line for line in lines if len(line) >= MIN_SECRET_LENGTH}
         # Agents print JSON, where a secret may appear escaped.
         self._values = long | {json.dumps(line, ensure_ascii=False)[1:-1] for line in long}
+        self._fingerprints: set[Fingerprint] = set()
 
     def also(self, values: Iterable[str]) -> "Masker":
         """Return a masker that masks these values as well."""
         wider = Masker(values)
         wider._values |= self._values
+        wider._fingerprints = set(self._fingerprints)
         return wider
 
-    def add(self, values: Iterable[str]) -> None:
-        """Mask these values too, from now on."""
-        self._values = self.also(values)._values
+    def fingerprints(self) -> list[Fingerprint]:
+        """Return enough of each value for another masker to recognise it, but not to learn it."""
+        return sorted(map(_fingerprint, self._values))
+
+    def recognise(self, fingerprints: Iterable[Fingerprint]) -> None:
+        """From now on, also mask the values that have these fingerprints."""
+        self._fingerprints |= set(fingerprints) - set(self.fingerprints())
 
     def mask(self, text: str) -> str:
         return _blank(text, self.spans(text))
@@ -104,9 +112,8 @@ class Masker:
 
     def may_find(self, json_text: str) -> bool:
         """Check encoded JSON quickly, and return False if `mask_json` would change nothing."""
-        return any(pattern.search(json_text) for pattern in _SIGNS) or any(
-            value in json_text for value in self._values
-        )
+        has_value = self._fingerprints or any(value in json_text for value in self._values)
+        return bool(has_value) or any(pattern.search(json_text) for pattern in _SIGNS)
 
     def spans(self, text: str) -> list[Span]:
         """Return the start and end of each secret, in order. Spans may overlap."""
@@ -127,7 +134,17 @@ class Masker:
             while start >= 0:
                 found.append((start, start + len(value)))
                 start = text.find(value, start + len(value))
+        for known in self._fingerprints:
+            opening, length, _ = known
+            starts = (match.start() for match in re.finditer(f"(?={re.escape(opening)})", text))
+            found += [
+                (at, at + length) for at in starts if _fingerprint(text[at : at + length]) == known
+            ]
         return found
+
+
+def _fingerprint(value: str) -> Fingerprint:
+    return value[:3], len(value), sha256(value.encode(errors="replace")).hexdigest()
 
 
 class StreamMasker:

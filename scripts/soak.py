@@ -36,6 +36,7 @@ def start(folder: Path) -> rig.Server:
         folder,
         {"shop": folder / "shop"},
         checks={check_id: [*program, word] for check_id, word in CHECK_WORDS.items()},
+        powers={"edit": True, "commit": True, "sandbox": False},
         agents={"direct": agent, "writer": agent | {"isolation": "copy"}},
         mailboxes={"bob": {"messages_dir": "messages", "send": True}},
         limits={"queued_tasks": 16},
@@ -48,6 +49,8 @@ def soak(folder: Path, kills: int, clients: int, chance: random.Random) -> Itera
         (folder / name).mkdir()
     (folder / "shop" / "a.py").write_text("print('hello')\n")
     commit(folder / "shop")
+    for key in ("user.name", "user.email"):
+        rig.git(folder / "shop", "config", key, "soak")
     ledger = Ledger()
     visitors = [Visitor(ledger, folder, random.Random(chance.random())) for _ in range(clients)]
     killed_at: list[str] = []
@@ -81,6 +84,7 @@ def soak(folder: Path, kills: int, clients: int, chance: random.Random) -> Itera
     with start(folder) as server:
         yield from check_tasks(server.client, ledger)
     yield from check_aftermath(folder, ledger)
+    yield from check_commits(folder / "shop", ledger)
     yield from check_log(folder, ledger)
 
 
@@ -206,11 +210,26 @@ def check_aftermath(folder: Path, ledger: Ledger) -> Iterator[str]:
         "answers": ledger.receipts,
         "runs": runs,
         "applies": applied,
+        "commits": ledger.commits,
+        "refreshes": ledger.refreshes,
         "mails sent": sent,
         "replies": ledger.replies,
     }
     print(", ".join(f"{len(each):,} {name}" for name, each in done.items()))
     yield from (f"there were no {name} to check" for name, each in done.items() if not each)
+
+
+def check_commits(project: Path, ledger: Ledger) -> Iterator[str]:
+    """Each edit must be one whole commit, or nowhere at all."""
+    history = rig.git(project, "log", "--name-only", "--format=%x00%H %s").decode().split("\0")
+    found = {id_: rest for id_, *rest in map(str.split, history[1:-1])}
+    for id_, (name, *files) in found.items():
+        if files != [f"{name}.{part}" for part in "abc"]:
+            yield f"the commit {id_} holds {files}"
+    yield from (f"the commit {id_} is gone" for id_ in ledger.commits.keys() - found.keys())
+    status = rig.git(project, "status", "--short").decode().splitlines()
+    yield from (f"an edit is not committed: {line}" for line in status if "edit_" in line)
+    yield from (f"{lock} was left behind" for lock in (project / ".git").rglob("*.lock"))
 
 
 def check_log(folder: Path, ledger: Ledger) -> Iterator[str]:

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from gateway.actors.config import ConfigSnapshot
 from gateway.actors.link import TaskLink
 from gateway.actors.output import TAIL_BYTES
+from gateway.actors.preparation import prepare_copy
 from gateway.actors.runs import Plan, Runs
 from gateway.agents.base import Activity
 from gateway.domain.admission import project_for
 from gateway.domain.commands import FinishTask, StartTask
 from gateway.domain.values import UNCONFINED, TaskFailure
 from gateway.errors import Refusal, listed
+from gateway.runner.client import Launch
 from gateway.store import outputs
 from gateway.text import fit
 from gateway.workspace.changes import copies
@@ -22,7 +24,7 @@ from gateway.workspace.changes.copy_making import CopyMaker
 from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.checks import checks_of
 from gateway.workspace.commands import project_command
-from gateway.workspace.confinement import confine, explain_failure
+from gateway.workspace.confinement import BACKEND, confine, explain_failure
 from gateway.workspace.dependencies.redirecting import Redirection
 from gateway.workspace.failures import failures_in
 from gateway.workspace.targets import with_targets
@@ -40,19 +42,33 @@ class Check:
         self._runs = runs
         self._config = config
         self._workspaces = workspaces
-        self._copy = ThreadCopy(workspaces, config.settings, link.thread) if link.thread else None
         self._aside = workspaces.state.aside / link.task_id
         self._planned: Plan | None = None
         self._sandbox = UNCONFINED
 
+    @property
+    def _copy(self) -> ThreadCopy | None:
+        thread = self._link.thread
+        if thread is None or thread.isolation != "copy":
+            return None
+        return ThreadCopy(self._workspaces, self._config.settings, thread)
+
     def prepare(self) -> StartTask:
+        if self._copy and self._copy.thread.is_partial:  # the exact command needs a whole copy
+            project = project_for(self._request, self._config.settings)
+            argv = checks_of(project, project.path).get(self._request.check_id or "", ())
+            program = self._runs.describe(Launch(argv, "", {}, 0))
+            sandbox = BACKEND.name if project.confinement else UNCONFINED
+            return StartTask(self._request.task_id, program, sandbox=sandbox)
         self._planned = self._plan()
         program = self._runs.describe(self._planned.launch)
         return StartTask(self._request.task_id, program, sandbox=self._sandbox)
 
     async def perform(self) -> None:
         runs = self._runs
-        if self._copy and not self._link.task.runs:
+        if self._copy:
+            await prepare_copy(self._link, runs, self._config, self._workspaces)
+        if self._copy and not self._link.task.run_for("check"):
             await self._warn_of_other_dependencies(self._copy)
         await runs.execute("check", lambda: self._planned or self._plan_again())
         if runs.exit_code:
@@ -87,10 +103,10 @@ class Check:
         if changed := await trio.to_thread.run_sync(CopyMaker(copy).changed_manifests):
             text = f"The copy's {listed(changed)} differs from the project's, but this check "
             text += "uses the dependencies that the project had installed."
-            await self._runs.announce(Activity("warning", text))
+            await self._runs.announce(Activity("warning", text), order=1)
 
     def _plan_again(self) -> Plan:
-        """Plan a check that had started, but not run, when an earlier gateway stopped."""
+        """Plan a check that has started already, under the sandbox that the log names."""
         plan, started = self._plan(), self._link.task.started
         if started and started.sandbox != self._sandbox:
             raise TaskFailure(
@@ -108,24 +124,31 @@ class Check:
         try:
             if self._copy:
                 self._copy.require_baseline()
-            argv = with_targets(argv, request.targets, policy)
+            argv = with_targets(argv, request.targets, lambda _: policy)
         except Refusal as refusal:
             raise TaskFailure("spawn_failed", refusal.message) from None
         tools = self._aside / "tools"
-        redirection = None
-        if folder != project.path:
-            redirection = Redirection(project.path, folder, tools, state.dependencies)
+        original, root, redirection = project.path, folder, None
+        if self._copy:
+            original, root = self._copy.original_root, self._copy.root
+        if root != original:
+            redirection = Redirection(original, root, tools, state.dependencies)
         launch = project_command(
             argv, request.cwd, project.check_timeout_s, config.tokens, redirection
         )
         if project.confinement:
             shared = self._copy.thread.dependencies if self._copy else ()
+            if root != folder:  # it may work in all of the copy, as in all of a smaller one
+                below = project.path.relative_to(original)
+                extras = tuple((below / extra).as_posix() for extra in project.copy_files)
+                project = replace(project, path=original, copy_files=extras)
+                policy = self._workspaces.policy(project, root)
             confined = confine(
                 launch,
                 project,
                 policy,
                 protected=self._workspaces.protected,
-                read_only=[folder / path for path in shared if (folder / path).is_dir()],
+                read_only=[root / path for path in shared if (root / path).is_dir()],
                 readable=[tools] if redirection else [],
                 scratch=self._aside / "temp",
             )

@@ -1,6 +1,7 @@
 """The config in force: a snapshot that is swapped whole when its file has been saved."""
 
 import logging
+import re
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 LOOK_EVERY_S = 0.5
 # Half a file can be a valid config that lacks its `deny`, so a file must rest before it counts.
 REST_S = 0.3
-REST_MID_LINE_S = 1.5
+REST_IF_SHORT_S = 1.5  # for one that has shrunk, or ends in the middle of a line
 
 
 class ConfigSnapshot(Struct, frozen=True):
@@ -50,27 +51,28 @@ class LiveConfig:
         *,
         read_only: bool,
     ) -> None:
-        """`load_again` blocks, and raises ConfigError. `read_only` holds whatever the file says."""
+        """Hold a loaded config, and reload it with `load_again`. `read_only` always holds."""
         self.listeners: list[Callable[[ConfigSnapshot], None]] = []
         self._journal = journal
         self._path = loaded.path
         self._load_again = load_again
         self._tokens = tokens
         self._read_only = read_only
-        self._judged = loaded.sha256  # the content that was last loaded or rejected
+        self._last_seen = loaded.sha256  # the hash of what was last loaded or rejected
+        self._last_size = loaded.size
         self._reloading = trio.Lock()
         self._threads = trio.CapacityLimiter(8)
         self.current = self._snapshot(loaded)
 
     async def latest(self) -> ConfigSnapshot:
         """Return the config after a look at its file, so that a save binds the very next call."""
-        if self._path and _digest(await self._read(self._path)) != self._judged:
+        if self._path and _digest(await self._read(self._path)) != self._last_seen:
             async with self._reloading:
                 await self._reload(self._path)
         return self.current
 
     async def watch(self) -> None:
-        """Notice a save that no call follows."""
+        """Poll the file, so that a save takes effect even without a call."""
         while self._path:
             await trio.sleep(LOOK_EVERY_S)
             await self.latest()
@@ -81,27 +83,35 @@ class LiveConfig:
         return ev.ConfigLoaded(path, config.sha256, config.read_only, *names)
 
     async def _reload(self, path: Path) -> None:
-        while _digest(content := await self._read(path)) != self._judged:
-            is_whole = content is not None and content.rstrip(b"\0").endswith(b"\n")
-            await trio.sleep(REST_S if is_whole else REST_MID_LINE_S)
+        while _digest(content := await self._read(path)) != self._last_seen:
+            seen = (content or b"").rstrip(b"\0")
+            is_whole = seen.endswith(b"\n") and len(content or b"") >= self._last_size
+            await trio.sleep(REST_S if is_whole else REST_IF_SHORT_S)
             if await self._read(path) != content:
                 continue
             try:
                 loaded = await trio.to_thread.run_sync(self._load_again, limiter=self._threads)
-            except ConfigError as error:
+                config = self._snapshot(loaded)
+            except Exception as error:  # no save may stop a running gateway
                 if await self._read(path) == content:
-                    problem = self.current.masker.mask(encodable(str(error)))
-                    await self._journal.commit(ev.ConfigRejected(problem))
-                    self._judged = _digest(content)
+                    await self._journal.commit(ev.ConfigRejected(self._describe(error)))
+                    self._last_seen = _digest(content)
             else:
                 if loaded.sha256 == _digest(content):
-                    await self._swap(self._snapshot(loaded))
+                    await self._swap(config)
+                    self._last_size = loaded.size
+
+    def _describe(self, error: Exception) -> str:
+        """Say what is wrong without quoting the file, where a new secret may be mistyped."""
+        text = str(error) if isinstance(error, ConfigError) else f"{self._path}: {error}"
+        text = re.sub(r"""found (['"]).*\1\. Write""", "this value won't do. Write", text)
+        return self.current.masker.mask(encodable(text))
 
     async def _swap(self, config: ConfigSnapshot) -> None:
         if config.settings.server.port != self.current.settings.server.port:
             logger.warning("The new `server.port` takes effect at the next start.")
         await self._journal.commit(self.loaded_event(config))
-        self.current, self._judged = config, config.sha256
+        self.current, self._last_seen = config, config.sha256
         for listener in self.listeners:
             listener(config)
 

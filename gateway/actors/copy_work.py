@@ -1,59 +1,99 @@
-"""The effects on a thread's copy: applying it, inspecting it before a close, and removing it."""
+"""The effects on a thread's copy: editing it, applying it, inspecting it and removing it."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import trio
+from msgspec.structs import replace
 
 from gateway.actors.config import LiveConfig
 from gateway.actors.link import Ask
+from gateway.actors.loop import Stopping
 from gateway.domain import commands as cmd
-from gateway.domain.admission import READ_ONLY
+from gateway.domain.admission import require_may_apply, require_may_edit
 from gateway.domain.states import Thread
 from gateway.errors import Refusal, is_disk_full, listed
-from gateway.store.journal import Journal
-from gateway.text import encodable
+from gateway.store.journal import Journal, JournalFailed
+from gateway.text import encodable, shorten
 from gateway.workspace.changes.copy_making import CopyMaker
 from gateway.workspace.changes.thread_apply import ThreadApply
 from gateway.workspace.changes.thread_copy import ThreadCopy
+from gateway.workspace.changes.thread_edit import ThreadEdit
+from gateway.workspace.changes.trash import empty_trash
+from gateway.workspace.files.secrets import dotenv_secrets
 from gateway.workspace.workspaces import Workspaces
 
 logger = logging.getLogger(__name__)
 
+Finish = TypeVar("Finish", cmd.FinishApply, cmd.FinishEdit)
+
 
 class CopyWork:
-    """Each effect reports an end whatever goes wrong, so that no thread is left waiting."""
+    """Edits, applies, inspects and removes copies. Each reports an end, whatever goes wrong."""
 
     def __init__(self, journal: Journal, config: LiveConfig, workspaces: Workspaces) -> None:
         self._journal = journal
         self._config = config
         self._workspaces = workspaces
-        self._applying = trio.Semaphore(1)  # one apply at a time, since projects can overlap
+        self._applying = trio.StrictFIFOLock()  # one apply at a time, since projects can overlap
+        self._may_begin = True
+        self._has_trash = trio.Event()
 
-    async def pause(self) -> None:
-        """Wait for the apply that is under way, and let no other begin."""
-        await self._applying.acquire()
+    async def begin_no_more(self) -> None:
+        """Wait for the apply that is under way. Later wishes are left for the next start."""
+        self._may_begin = False
+        async with self._applying:
+            pass
+
+    async def edit(self, thread: Thread, ask: Ask) -> None:
+        """Edit or refresh the copy, all or nothing."""
+        work, config = ThreadEdit(self._copy(thread)), self._config.current
+
+        def stage() -> cmd.StartEdit:
+            require_may_edit(thread, config.settings)
+            return work.stage(config.masker, trio.from_thread.check_cancelled)
+
+        report: cmd.Command
+        if thread.editing:
+            report = await self._finish(work.undo_after_crash, cmd.FinishEdit)
+        else:
+            report = await self._stage(thread, stage, cmd.RefuseEdit)
+        with trio.CancelScope(shield=True):
+            if isinstance(report, cmd.StartEdit):
+                await ask(report)
+                report = await self._finish(work.write, cmd.FinishEdit)
+            await ask(report)
+            await self._journal.keep(work.discard_staged)
 
     async def apply(self, thread: Thread, ask: Ask) -> None:
         """Apply all or nothing. Once the project is being written, this can't be cancelled."""
         async with self._applying:
-            work = ThreadApply(self._copy(thread))
+            work, settings = ThreadApply(self._copy(thread)), self._config.current.settings
+
+            def stage() -> cmd.StartApply:
+                assert thread.apply_request, "only a thread with a request is applying"
+                require_may_apply(thread, thread.apply_request, settings)
+                return work.stage(thread.apply_request, trio.from_thread.check_cancelled)
+
+            report: cmd.Command
             if thread.applying:
-                finish = await self._journal.keep(partial(work.settle, thread.apply_receipt or ""))
-                if finish.problem:
-                    logger.warning(
-                        "An apply to %s was undone: %s", thread.project_path, finish.problem
-                    )
-                report: cmd.Command = finish
+                settle = partial(work.settle, thread.apply_receipt or "")
+                report = await self._finish(settle, cmd.FinishApply)
+                if problem := report.problem:
+                    logger.warning("An apply to %s was undone: %s", thread.project_path, problem)
             else:
-                report = await self._stage(work, thread)
+                report = await self._stage(thread, stage, cmd.RefuseApply)
             with trio.CancelScope(shield=True):
                 if isinstance(report, cmd.StartApply):
-                    started = (await ask(report)).state.thread
-                    receipt = (started.apply_receipt if started else None) or ""
-                    report = await self._journal.keep(partial(work.write, receipt))
+                    started = (await ask(report)).state.thread or thread
+                    write = partial(work.write, started.apply_receipt or "")
+                    report = await self._finish(write, cmd.FinishApply)
                 await ask(report)
-                await self._journal.keep(work.discard_staged)
+                if not (isinstance(report, cmd.FinishApply) and report.is_partial):
+                    await self._journal.keep(work.discard_staged)
 
     async def inspect(self, thread: Thread, ask: Ask, *, is_idle: bool) -> None:
         objection = None
@@ -65,30 +105,64 @@ class CopyWork:
                 objection = f"Its copy can't be checked for changes: {cause} Pass discard=true."
             else:
                 objection = _objection_to_losing(changed)
-        await ask(cmd.ContinueClose(is_idle, objection and self._masked(objection)))
+        masker = self._config.current.masker
+        await ask(cmd.ContinueClose(is_idle, objection and masker.mask(encodable(objection))))
 
     async def remove(self, thread: Thread) -> None:
         try:
             await trio.to_thread.run_sync(CopyMaker(self._copy(thread)).remove)
         except OSError as error:
             logger.warning("The copy of %s stays until the next start: %s", thread.thread_id, error)
+        self._has_trash.set()
 
-    async def _stage(self, work: ThreadApply, thread: Thread) -> cmd.StartApply | cmd.RefuseApply:
-        assert thread.apply_request, "only a thread with a request is applying"
-        if self._config.current.read_only:
-            return cmd.RefuseApply("denied", READ_ONLY)
-        stage = partial(work.stage, thread.apply_request, trio.from_thread.check_cancelled)
+    async def keep_emptying_trash(self) -> None:
+        """Delete closed threads' folders, which no caller waits for, from the start on."""
+        state, limiter = self._workspaces.state, trio.CapacityLimiter(1)
+        while True:
+            self._has_trash = trio.Event()
+            try:
+                await trio.to_thread.run_sync(
+                    empty_trash, state, trio.from_thread.check_cancelled, limiter=limiter
+                )
+            except OSError as error:
+                logger.warning("A closed thread's files could not all be deleted: %s", error)
+            await self._has_trash.wait()
+
+    async def _stage(
+        self,
+        thread: Thread,
+        stage: Callable[[], cmd.Command],
+        refuse: type[cmd.RefuseApply] | type[cmd.RefuseEdit],
+    ) -> cmd.Command:
+        """Return the command that starts a staged change, or else the one that refuses it."""
+        if not self._may_begin:
+            raise Stopping
+
+        def attempt() -> cmd.Command:
+            try:
+                return stage()
+            except Exception as error:
+                refusal = _explain(error)  # it may quote a file's lines
+                masker = self._config.current.masker.also(dotenv_secrets(Path(thread.project_path)))
+                return refuse(refusal.code, shorten(masker.mask(encodable(refusal.message)), 4000))
+
+        return await trio.to_thread.run_sync(attempt)
+
+    async def _finish(self, write: Callable[[], Finish], kind: type[Finish]) -> Finish:
+        """Return how a write ended. One that fails in an unforeseen way may be half done."""
         try:
-            return await trio.to_thread.run_sync(stage)
+            return await self._journal.keep(write)
+        except JournalFailed:
+            raise
         except Exception as error:
-            refusal = _explain(error)
-            return cmd.RefuseApply(refusal.code, self._masked(refusal.message))
+            problem = f"{_explain(error).message} Some files may hold part of the change"
+            failed = kind(self._config.current.masker.mask(encodable(problem)))
+            return (
+                replace(failed, is_partial=True) if isinstance(failed, cmd.FinishApply) else failed
+            )
 
     def _copy(self, thread: Thread) -> ThreadCopy:
         return ThreadCopy(self._workspaces, self._config.current.settings, thread)
-
-    def _masked(self, message: str) -> str:
-        return self._config.current.masker.mask(encodable(message))
 
 
 def _objection_to_losing(changed: list[str]) -> str | None:

@@ -9,18 +9,18 @@ from gateway.domain.events import Event
 from gateway.domain.states import State, Task, Thread
 
 
-class Reply(Struct, frozen=True):
+class Decision(Struct, frozen=True):
     """These are the events of one command, and the state just after them."""
 
     state: State
     events: list[Event]
 
 
-Ask = Callable[[Command], Awaitable[Reply]]
+Ask = Callable[[Command], Awaitable[Decision]]
 
 
 class TaskLink:
-    """A task's view of the log. The task reports through it, and it holds what was recorded."""
+    """Sends a task's reports to its thread, and holds the state after the latest."""
 
     def __init__(self, task_id: str, state: State, ask: Ask) -> None:
         self.task: Task = state.tasks[task_id]

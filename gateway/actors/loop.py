@@ -32,7 +32,7 @@ class Stopping(Refusal):
 
 
 class Message(Generic[C, R]):
-    """A command, and the reply that its sender waits for."""
+    """Holds a command, and the reply that its sender awaits."""
 
     def __init__(self, command: C, until: Callable[[R], bool] | None) -> None:
         self.command = command
@@ -169,7 +169,7 @@ class Actor(ABC, Generic[C, R, E]):
 
 
 class Pool(Generic[K, C, R]):
-    """The actors of one kind, each started when it is first sent something."""
+    """Keeps one actor for each key, started on first use."""
 
     def __init__(self, nursery: trio.Nursery, make: Callable[[K], Actor[C, R, Any]]) -> None:
         self._nursery = nursery

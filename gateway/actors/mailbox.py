@@ -35,7 +35,7 @@ class HandOver(Struct, frozen=True):
     call_id: str
 
 
-class Send(Struct, frozen=True):
+class SendMail(Struct, frozen=True):
     conversation: Conversation
     subject: str
     body: str
@@ -64,7 +64,7 @@ class Mailboxes:
         self._receivers: Pool[tuple[str, str], HandOver, Unread] = Pool(
             nursery, lambda _: _Receiver(journal, self)
         )
-        self._senders: Pool[str, Send | FinishSending, Delivery | None] = Pool(
+        self._senders: Pool[str, SendMail | FinishSending, Delivery | None] = Pool(
             nursery, lambda _: _Sender(journal)
         )
 
@@ -73,7 +73,7 @@ class Mailboxes:
         conversation = command.conversation
         return await self._receivers.ask((conversation.agent, conversation.mailbox), command)
 
-    async def send(self, command: Send) -> Delivery:
+    async def send(self, command: SendMail) -> Delivery:
         sent = await self._senders.ask(command.conversation.agent, command)
         assert sent, "a send always names its message"
         return sent
@@ -111,7 +111,7 @@ class _Receiver(Actor[HandOver, Unread, Never]):
         return Unread(taken, unread.count - count, unread.skipped)
 
 
-class _Sender(Actor[Send | FinishSending, Delivery | None, Never]):
+class _Sender(Actor[SendMail | FinishSending, Delivery | None, Never]):
     """A message is staged, its event is committed, and it is renamed into place.
 
     A crash before the event sends nothing, and one after it is made good later. Sends run one at
@@ -122,7 +122,7 @@ class _Sender(Actor[Send | FinishSending, Delivery | None, Never]):
         super().__init__()
         self._journal = journal
 
-    async def handle(self, command: Send | FinishSending) -> Delivery | None:
+    async def handle(self, command: SendMail | FinishSending) -> Delivery | None:
         if isinstance(command, FinishSending):
             await self._finish_last(command.agent, command.settings, "")
             return None
@@ -130,7 +130,7 @@ class _Sender(Actor[Send | FinishSending, Delivery | None, Never]):
         await self._finish_last(agent, settings, "Until then, nothing else is sent.")
         return await self._send(command)
 
-    async def _send(self, command: Send) -> Delivery:
+    async def _send(self, command: SendMail) -> Delivery:
         journal, conversation, call_id = self._journal, command.conversation, command.call_id
         agent, mailbox, settings = conversation.agent, conversation.mailbox, conversation.settings
         subject, body, now = command.subject, command.body, datetime.now(UTC)

@@ -22,7 +22,7 @@ _MANY_STEPS = Activity("warning", f"Steps after the first {MAX_STEPS} are only i
 
 
 class TaskOutput:
-    """A task has one of these, however many programs it runs. Every method blocks.
+    """Captures and masks the output of all of a task's runs, and finds its steps. It blocks.
 
     The same records always give the same steps in the same places.
     """
@@ -41,6 +41,8 @@ class TaskOutput:
 
     def begin(self, run_number: int, adapter: Adapter | None, *, is_setup: bool) -> None:
         """Begin a run. All that `setup` prints goes to stderr, so stdout is the agent's alone."""
+        if self._is_setup:  # what follows has an end of its own
+            self._tail, self.printed_bytes = b"", 0
         self._run_number, self._adapter, self._is_setup = run_number, adapter, is_setup
         self._stderr_tail = b""
 
@@ -48,9 +50,7 @@ class TaskOutput:
         """Take in some of a run's records, and return the steps in them."""
         steps = []
         for kind, data in [*records, *([(spool.STDOUT, b""), (spool.STDERR, b"")] * is_last)]:
-            if kind == spool.SECRET:
-                self.masker.add([data.decode(errors="replace")])
-            elif kind == spool.STDOUT and not self._is_setup:
+            if kind == spool.STDOUT and not self._is_setup:
                 self._capture(self._stdout, data)
                 steps += self._steps_in(data)
             elif kind in (spool.STDOUT, spool.STDERR):
@@ -59,9 +59,9 @@ class TaskOutput:
                 steps += self._progress_in(masked) if self._is_setup else []
         return steps
 
-    def finish(self) -> None:
-        self._stdout.trim()
-        self._stderr.trim()
+    def finish(self) -> bool:
+        """End the capture, and return whether its files hold all that was written to them."""
+        return all([self._stdout.finish(), self._stderr.finish()])
 
     def stderr(self) -> str:
         """Return the end of the last program's stderr, masked."""

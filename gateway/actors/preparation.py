@@ -1,7 +1,8 @@
 """Getting a thread's copy ready: the project's files, `setup`, and the shared dependencies.
 
-`setup` runs only on files that have just come from the project, because a copy that has no
-baseline is always made afresh. So it never runs what an agent or a caller wrote.
+`setup` runs only on files that have just come from the project, because a copy that isn't
+ready is always made afresh, and a draft's or another thread's files come only afterwards. So it
+never runs what an agent or a caller wrote.
 """
 
 from contextlib import suppress
@@ -18,6 +19,7 @@ from gateway.domain.admission import project_for
 from gateway.domain.values import TaskFailure
 from gateway.errors import Refusal, listed
 from gateway.runner.programs import ProgramError
+from gateway.workspace.changes import origins
 from gateway.workspace.changes.copy_making import CopyMaker
 from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.commands import project_command
@@ -35,18 +37,20 @@ async def prepare_copy(
 
     give_up_if_cancelled = trio.from_thread.check_cancelled
     try:
-        if copy().thread.baseline:
+        if copy().thread.baseline and not copy().thread.is_partial:
             if link.task.run_for("setup"):  # its output is part of this task's
                 await _run_setup(link, runs, config)
             if not link.task.runs:
                 await trio.to_thread.run_sync(copy().require_baseline)
             return
-        if not link.task.copied_tree:
+        if not link.task.run_for("setup"):
             project_for(link.request, config.settings)
             with runs.stoppable():
-                made = await trio.to_thread.run_sync(CopyMaker(copy()).make, give_up_if_cancelled)
+                made = await trio.to_thread.run_sync(
+                    CopyMaker(copy().whole()).make, give_up_if_cancelled
+                )
             await link.report(cmd.RecordCopy(link.task_id, *made))
-        needs_setup = await trio.to_thread.run_sync(CopyMaker(copy()).needs_setup)
+        needs_setup = await trio.to_thread.run_sync(CopyMaker(copy().whole()).needs_setup)
         if needs_setup or link.task.run_for("setup"):
             await _run_setup(link, runs, config)
         elif copy().project.setup:
@@ -54,10 +58,10 @@ async def prepare_copy(
             await runs.announce(Activity("tool", f"setup is not needed: the copy shares {shared}"))
         with runs.stoppable():
             await trio.to_thread.run_sync(
-                CopyMaker(copy()).share_dependencies, give_up_if_cancelled
+                CopyMaker(copy().whole()).share_dependencies, give_up_if_cancelled
             )
-        tree = await trio.to_thread.run_sync(copy().snapshots.take_baseline)
-        await link.report(cmd.RecordBaseline(link.task_id, tree))
+        trees = await trio.to_thread.run_sync(origins.take_baseline, copy())
+        await link.report(cmd.RecordBaseline(link.task_id, *trees))
     except Stopping:
         raise
     except (Refusal, ProgramError, OSError) as error:

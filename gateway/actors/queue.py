@@ -8,7 +8,7 @@ from gateway.settings import Limits
 
 
 class TaskQueue:
-    """Each thread offers the task that it runs or wants to run, and waits for that task's turn.
+    """Decides which queued task may start next. Each thread offers its current one.
 
     One task of each kind is starting at a time, so that the `task_started` events keep the order.
     """
@@ -51,10 +51,17 @@ class TaskQueue:
 
     def _admit_one(self, kind: TaskKind, limit: int) -> None:
         tasks = [task for task in self._offered.values() if task.request.kind == kind]
-        waiting = {task.task_id: task.queued.seq for task in tasks if task.status == "queued"}
+        running = [task.request.fingerprint for task in tasks if task.status == "running"]
+        # Two runs of one check in one folder would write the same files.
+        blocked = set(running) if kind == "check" else set()
+        waiting = {
+            task.task_id: task.queued.seq
+            for task in tasks
+            if task.status == "queued" and task.request.fingerprint not in blocked
+        }
         if self._admitted.get(kind) not in waiting:
             self._admitted.pop(kind, None)
-            if waiting and len(tasks) - len(waiting) < limit:
+            if waiting and len(running) < limit:
                 self._admitted[kind] = first = min(waiting, key=waiting.__getitem__)
                 if first in self._turns:
                     self._turns[first].set()

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import trio
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gateway.actors.link import TaskLink
 from gateway.actors.output import TaskOutput
@@ -18,12 +17,12 @@ from gateway.domain import commands as cmd
 from gateway.domain.events import RunnerStarted
 from gateway.domain.values import FoundStep, Program, Purpose, Session, TaskFailure
 from gateway.errors import Refusal
-from gateway.masking import Masker
 from gateway.runner import spool
-from gateway.runner.client import Ending, Launch, News, Runner
+from gateway.runner.client import Ending, Launch, Runner, SpoolRead
 from gateway.runner.environment import MARK_VARIABLE
 from gateway.runner.leftovers import end_leftovers
 from gateway.runner.programs import ProgramError
+from gateway.store import outputs
 from gateway.store.journal import Journal
 from gateway.text import encodable
 from gateway.workspace.files.secrets import dotenv_secrets
@@ -31,8 +30,8 @@ from gateway.workspace.files.secrets import dotenv_secrets
 LINGER_S = 5  # how long a CLI may stay after its result
 STOP_PATIENCE_S = 15  # how long a runner may take to stop before it is killed
 
-_CAUSES = {
-    "signalled": "Its runner was told to end, as it is when the machine shuts down.",
+CAUSES = {
+    "signalled": "Its runner was told to end, as it is by `stop` or when the machine shuts down.",
     "runner_lost": "Its runner was killed, or the machine restarted, so its result is unknown.",
     "spool_lost": "Its spool in the state folder was cut or deleted, so its result is unknown.",
     "unwritable": "Its output could not be saved ({}), so it was stopped. Free some space.",
@@ -60,9 +59,10 @@ class Plan(Struct, frozen=True):
 
 class Runs:
     def __init__(self, journal: Journal, link: TaskLink, known_secrets: tuple[str, ...]) -> None:
-        """This blocks, to read the project's own secrets, which the task may print."""
-        self._secrets = (*known_secrets, *dotenv_secrets(Path(link.request.project_path)))
-        self.output = TaskOutput(journal.folder, link.request, Masker(self._secrets))
+        """Collect the secrets to mask, the project's own among them. This blocks."""
+        values = (*known_secrets, *dotenv_secrets(Path(link.request.project_path)))
+        masker = outputs.masker_for(journal.folder, link.task_id, values)
+        self.output = TaskOutput(journal.folder, link.request, masker)
         self.exit_code: int | None = None
         self._journal = journal
         self._link = link
@@ -131,7 +131,7 @@ class Runs:
             case kind:
                 if kind in ("runner_lost", "spool_lost"):
                     await trio.to_thread.run_sync(end_leftovers, self._link.task)
-                raise Interrupted(_CAUSES.get(kind, "").format(ending.detail) or None)
+                raise Interrupted(CAUSES.get(kind, "").format(ending.detail) or None)
 
     def _runner(self, run_id: str) -> Runner:
         return Runner(self._journal.folder.spools / f"{self._link.task_id}.{run_id}")
@@ -153,7 +153,7 @@ class Runs:
                 raise
 
         runner = self._runner(run_id)
-        await runner.start(replace(plan.launch, secrets=self._secrets), link.task_id, record)
+        await runner.start(plan.launch, link.task_id, record)
         return runner
 
     async def _follow(self, run: RunnerStarted, runner: Runner, adapter: Adapter | None) -> Ending:
@@ -171,19 +171,20 @@ class Runs:
             stop_at = min(stop_at, now + LINGER_S) if adapter and adapter.done else math.inf
             is_over = self._must_stop or now >= stop_at or (adapter and adapter.lost)
             if is_over and kill_at == math.inf:
-                await self._journal.keep(runner.stop)
-                kill_at = now + STOP_PATIENCE_S
+                kill_at = now + STOP_PATIENCE_S * await trio.to_thread.run_sync(runner.stop)
             elif now >= kill_at:
                 await trio.to_thread.run_sync(end_leftovers, self._link.task)
             if not news.records:
                 with trio.CancelScope() as self._stoppable:
                     await runner.pause()
 
-    def _read(self, runner: Runner) -> tuple[News, list[FoundStep]]:
+    def _read(self, runner: Runner) -> tuple[SpoolRead, list[FoundStep]]:
         news = runner.read()
         return news, self.output.take(news.records, is_last=news.ending is not None)
 
-    async def _report(self, news: News, steps: list[FoundStep], adapter: Adapter | None) -> None:
+    async def _report(
+        self, news: SpoolRead, steps: list[FoundStep], adapter: Adapter | None
+    ) -> None:
         link = self._link
         for pid, created in (data.split() for kind, data in news.records if kind == spool.SPAWNED):
             await link.report(cmd.RecordProcess(link.task_id, int(pid), float(created)))

@@ -9,7 +9,7 @@ import trio
 
 from gateway.actors.config import LiveConfig
 from gateway.actors.copy_work import CopyWork
-from gateway.actors.link import Reply, TaskLink
+from gateway.actors.link import Decision, TaskLink
 from gateway.actors.loop import Pool, Stopping
 from gateway.actors.queue import TaskQueue
 from gateway.actors.task import TaskActor
@@ -25,11 +25,12 @@ from gateway.store.journal import Journal
 from gateway.workspace.files.freshness import may_have_changed
 from gateway.workspace.workspaces import Workspaces
 
+UNSETTLED = ("editing", "applying", "closing")
 HEARTBEAT_S = 5  # the longest that a waiting caller goes without news
 
 
 class Supervisor:
-    """Work runs in the supervisor's nursery, since a client that disconnects cancels its call."""
+    """Admits tasks, and routes commands to the thread actors, which outlive any call."""
 
     def __init__(
         self, nursery: trio.Nursery, journal: Journal, config: LiveConfig, workspaces: Workspaces
@@ -42,15 +43,17 @@ class Supervisor:
         def task_actor(link: TaskLink) -> TaskActor:
             return TaskActor(link, journal, config, workspaces, queue)
 
-        self._threads: Pool[str, cmd.Command, Reply] = Pool(
+        self._threads: Pool[str, cmd.Command, Decision] = Pool(
             nursery, lambda key: ThreadActor(key, journal, queue, copy_work, task_actor)
         )
+        nursery.start_soon(copy_work.keep_emptying_trash)
         self._admission = trio.StrictFIFOLock()
         self._is_stopping = False
 
     async def start(self, *, only_to_stop: bool) -> None:
-        """Wake every thread that has something under way. Its effects are all the recovery."""
-        journal, recover = self._journal, cmd.Recover(datetime.now(UTC))
+        """Start an actor for each thread with unfinished work, which then resumes that work."""
+        journal = self._journal
+        first = cmd.Interrupt() if only_to_stop else cmd.Recover(datetime.now(UTC))
         if only_to_stop:
             await self._pause()
         unfinished = await journal.read(lambda index: index.tasks.unfinished())
@@ -61,7 +64,7 @@ class Supervisor:
         keys = [_key_of(task.request) for task in unfinished]
         for key in dict.fromkeys([*keys, *await journal.read(self._unsettled_threads)]):
             # No call is served while a project holds half of an apply.
-            await self._threads.ask(key, recover, None if only_to_stop else _has_no_partial_apply)
+            await self._threads.ask(key, first, _has_nothing_half_written)
         self._config.listeners.append(lambda _: self._set_limits())
         self._set_limits()
 
@@ -80,12 +83,20 @@ class Supervisor:
 
         Requests are admitted one at a time, so that no repeat and no count is missed.
         """
-        async with self._admission:
-            if first := await self._journal.read(lambda index: self._admit(index, request)):
+        outdated: set[str] = set()
+        while True:
+            async with self._admission:
+                first = await self._journal.read(lambda i: self._admit(i, request, outdated))
+                if first is None:
+                    with trio.CancelScope(shield=True):
+                        reply = await self._ask(_key_of(request), request)
+                    return reply.state.tasks[request.task_id], False
+            if request.kind == "agent" or first.started_at is None:
                 return first, True
-            with trio.CancelScope(shield=True):
-                reply = await self._ask(_key_of(request), request)
-        return reply.state.tasks[request.task_id], False
+            began = datetime.fromisoformat(first.started_at)
+            if not await trio.to_thread.run_sync(may_have_changed, Path(request.cwd), began):
+                return first, True
+            outdated.add(first.task_id)
 
     async def cancel(self, task_id: str, call_id: str) -> Task:
         """Cancel a task, and return once its processes are gone."""
@@ -94,17 +105,33 @@ class Supervisor:
             await self._ask(_key_of(task.request), cmd.CancelTask(task_id, call_id))
         return await self.wait(task_id)
 
-    async def apply(self, thread_id: str, command: cmd.ApplyThread) -> ev.ApplyStarted:
+    async def open_draft(self, command: cmd.OpenDraft) -> None:
+        await self._ask(command.thread_id, command)
+
+    async def edit(
+        self, thread_id: str, command: cmd.EditFiles | cmd.RefreshThread
+    ) -> tuple[Thread, bool]:
+        """Edit or refresh a copy. Return its thread, and whether this only repeated an edit."""
+        reply = await self._ask(thread_id, command, lambda r: r.state.thread_phase != "editing")
+        match reply.events:
+            case [ev.EditRefused() as refused]:
+                raise Refusal(refused.code, refused.message)
+            case [ev.EditFinished(problem=str() as problem)]:
+                raise Refusal("conflict", f"The change to the copy was undone: {problem}.")
+        assert reply.state.thread, "only a thread can be edited"
+        return reply.state.thread, not reply.events
+
+    async def apply(self, thread_id: str, command: cmd.ApplyThread) -> Applied:
         """Apply a thread's changes, and return what was applied."""
         reply = await self._ask(thread_id, command, lambda r: r.state.thread_phase != "applying")
         match reply.events, reply.state.thread:
             case [ev.ApplyRefused() as refused], _:
                 raise Refusal(refused.code, refused.message)
-            case [ev.ApplyFinished(problem=str() as problem)], _:
-                message = f"Nothing was applied: {problem}. Mend that, then try again."
-                raise Refusal("conflict", message)
+            case [ev.ApplyFinished(problem=str() as problem, is_partial=is_partial)], _:
+                opening = "The apply failed halfway" if is_partial else "Nothing was applied"
+                raise Refusal("conflict", f"{opening}: {problem}. Mend that, then try again.")
             case _, Thread(applied=Applied() as applied):
-                return applied.started
+                return applied
         raise AssertionError(reply)
 
     async def close(self, thread_id: str, command: cmd.CloseThread) -> Thread:
@@ -138,12 +165,15 @@ class Supervisor:
         recent = self._journal.recent_task(task_id)
         return recent or await self._journal.read(lambda index: find_task(index, task_id))
 
+    async def has_task(self, task_id: str) -> bool:
+        return await self._journal.read(lambda index: index.tasks.get(task_id) is not None)
+
     async def thread(self, thread_id: str) -> Thread:
         return await self._journal.read(lambda index: find_thread(index, thread_id))
 
     async def _ask(
-        self, key: str, command: cmd.Command, until: Callable[[Reply], bool] | None = None
-    ) -> Reply:
+        self, key: str, command: cmd.Command, until: Callable[[Decision], bool] | None = None
+    ) -> Decision:
         if self._is_stopping:
             raise Stopping
         self._threads.require_room(key)
@@ -153,30 +183,29 @@ class Supervisor:
         if not self._is_stopping:
             self._is_stopping = True
             self._set_limits()
-            await self._copy_work.pause()
+            await self._copy_work.begin_no_more()
 
     def _set_limits(self) -> None:
         self._queue.limit(None if self._is_stopping else self._config.current.settings.limits)
 
-    def _admit(self, index: Index, request: cmd.QueueTask) -> Task | None:
+    def _admit(self, index: Index, request: cmd.QueueTask, outdated: set[str]) -> Task | None:
         """Return the task that a request repeats, or None if there is room for a new one."""
         keyed = index.tasks.newest(1, repeat_key=request.repeat_key) if request.repeat_key else []
-        alike = index.tasks.unfinished(request.fingerprint)
+        alike = [
+            t for t in index.tasks.unfinished(request.fingerprint) if t.task_id not in outdated
+        ]
         thread = index.threads.get(request.thread_id) if alike and request.thread_id else None
         now = datetime.now(UTC)
         first = admission.repeat_of(request, next(iter(keyed), None), alike, thread, now)
-        if first and first.started_at and request.kind == "check":
-            began = datetime.fromisoformat(first.started_at)
-            first = None if may_have_changed(Path(request.cwd), began) else first
         if first is None:
             limit = self._config.current.settings.limits.queued_tasks
             admission.require_room(index.tasks.count_queued(request.kind), limit)
         return first
 
     def _unsettled_threads(self, index: Index) -> list[str]:
-        """Return the threads that are applying or closing, or are closed and still have a copy."""
+        """Return the threads that have a wish to fulfil, or are closed and still have a copy."""
         folder = self._journal.folder
-        found = [t for phase in ("applying", "closing") for t in index.threads.newest(phase=phase)]
+        found = [t for phase in UNSETTLED for t in index.threads.newest(phase=phase)]
         left = (path for parent in (folder.copies, folder.snapshots) for path in parent.glob("*"))
         owners = (index.threads.get(path.name) for path in left)
         found += [thread for thread in owners if thread and thread.status == "closed"]
@@ -187,11 +216,12 @@ def _key_of(request: cmd.QueueTask | ev.TaskQueued) -> str:
     return request.thread_id or request.task_id
 
 
-def _has_no_partial_apply(reply: Reply) -> bool:
-    return not (reply.state.thread and reply.state.thread.applying)
+def _has_nothing_half_written(reply: Decision) -> bool:
+    thread = reply.state.thread
+    return not (thread and (thread.applying or thread.editing))
 
 
-def _runs_nothing(reply: Reply) -> bool:
+def _runs_nothing(reply: Decision) -> bool:
     return all(task.status == "queued" for task in reply.state.unfinished)
 
 

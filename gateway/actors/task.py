@@ -17,7 +17,7 @@ from gateway.actors.config import LiveConfig
 from gateway.actors.link import TaskLink
 from gateway.actors.loop import Actor, Stopping
 from gateway.actors.queue import TaskQueue
-from gateway.actors.runs import Interrupted, Runs, TimedOut
+from gateway.actors.runs import CAUSES, Interrupted, Runs, TimedOut
 from gateway.actors.turn import Turn
 from gateway.domain.commands import FinishTask, StartTask
 from gateway.domain.effects import RunTask, StopTask
@@ -47,7 +47,7 @@ class Work(Protocol):
 
 
 class TaskActor(Actor[RunTask | StopTask, None, RunTask]):
-    """Its commands are the effects that its thread wants of it."""
+    """Runs one task, and stops it when its thread asks."""
 
     def __init__(
         self,
@@ -79,13 +79,15 @@ class TaskActor(Actor[RunTask | StopTask, None, RunTask]):
     async def perform(self, effect: RunTask) -> None:
         link, journal = self._link, self._journal
         ending = await self._attempt()
+        discard = partial(outputs.discard_spools, journal.folder, lambda id_: id_ == link.task_id)
         if not link.task.started:
+            await journal.keep(discard)
             await link.report(ending)
             return
         ending = await journal.keep(partial(self._conclude, ending))
         with trio.CancelScope(shield=True):  # the report ends this effect
             await link.report(ending)
-            await journal.keep(lambda: outputs.discard_spools(journal.folder, link.task_id.__eq__))
+            await journal.keep(discard)
 
     async def _attempt(self) -> FinishTask:
         task_id = self._link.task_id
@@ -135,8 +137,8 @@ class TaskActor(Actor[RunTask | StopTask, None, RunTask]):
         await self._work.perform()
 
     def _conclude(self, ending: FinishTask) -> FinishTask:
-        if self._runs:
-            self._runs.output.finish()
+        if self._runs and not self._runs.output.finish() and ending.status == "succeeded":
+            ending = replace(ending, status="interrupted", cause=CAUSES["spool_lost"])
         ending = outputs.sealed(self._journal.folder, ending)
         try:
             return self._work.conclude(ending) if self._work else ending

@@ -5,11 +5,12 @@ project itself has no thread, and gets an actor of this kind to itself.
 """
 
 from collections.abc import Callable, Iterable
+from typing import assert_never
 
 import trio
 
 from gateway.actors.copy_work import CopyWork
-from gateway.actors.link import Reply, TaskLink
+from gateway.actors.link import Decision, TaskLink
 from gateway.actors.loop import Actor
 from gateway.actors.queue import TaskQueue
 from gateway.actors.task import TaskActor
@@ -17,12 +18,12 @@ from gateway.domain import effects as fx
 from gateway.domain.commands import Command
 from gateway.domain.decide import decide
 from gateway.domain.evolve import evolve
-from gateway.domain.states import State
+from gateway.domain.states import State, Thread
 from gateway.store.index import Index
 from gateway.store.journal import Journal
 
 
-class ThreadActor(Actor[Command, Reply, fx.Effect]):
+class ThreadActor(Actor[Command, Decision, fx.Effect]):
     def __init__(
         self,
         key: str,
@@ -42,14 +43,14 @@ class ThreadActor(Actor[Command, Reply, fx.Effect]):
         self._tasks: dict[str, TaskActor] = {}
         self._using_copy = trio.Lock()  # an effect that was cancelled may still be winding down
 
-    async def handle(self, command: Command) -> Reply:
+    async def handle(self, command: Command) -> Decision:
         state = self._state = self._state or await self._journal.read(self._load)
         events = decide(state, command)
         if events:
             for event, committed in zip(events, await self._journal.commit(*events), strict=True):
                 state = evolve(state, event, committed.stamp)
             self._state = State(state.thread, {task.task_id: task for task in state.unfinished})
-        return Reply(state, events)
+        return Decision(state, events)
 
     def effects(self) -> Iterable[fx.Effect]:
         if self._state is None:
@@ -69,12 +70,22 @@ class ThreadActor(Actor[Command, Reply, fx.Effect]):
                     self._tasks[effect.task_id].tell(effect)
             case _ if thread := state.thread:
                 async with self._using_copy:
-                    if isinstance(effect, fx.ApplyChanges):
-                        await self._copy_work.apply(thread, self.ask)
-                    elif isinstance(effect, fx.InspectCopy):
-                        await self._copy_work.inspect(thread, self.ask, is_idle=effect.is_idle)
-                    else:
-                        await self._copy_work.remove(thread)
+                    await self._work_on_copy(effect, thread)
+
+    async def _work_on_copy(
+        self, effect: fx.EditCopy | fx.ApplyChanges | fx.InspectCopy | fx.RemoveCopy, thread: Thread
+    ) -> None:
+        match effect:
+            case fx.EditCopy():
+                await self._copy_work.edit(thread, self.ask)
+            case fx.ApplyChanges():
+                await self._copy_work.apply(thread, self.ask)
+            case fx.InspectCopy():
+                await self._copy_work.inspect(thread, self.ask, is_idle=effect.is_idle)
+            case fx.RemoveCopy():
+                await self._copy_work.remove(thread)
+            case _:
+                assert_never(effect)
 
     async def _run_task(self, effect: fx.RunTask, state: State) -> None:
         task_id = effect.task_id

@@ -13,7 +13,7 @@ from gateway.store.index import Index
 REFUSALS = {"outcome": "denied", "type": "requests_refused"}  # an event with either tag is one
 
 
-class Work(Struct):
+class TaskTotals(Struct):
     """This sums up the tasks that were queued or running at some time in the stretch."""
 
     newest: list[Task] = []  # newest first
@@ -21,7 +21,7 @@ class Work(Struct):
     usage: dict[str, Total] = {}  # by agent
 
 
-class Activity(Struct, frozen=True):
+class Interval(Struct, frozen=True):
     start: str
     end: str
     events: int
@@ -33,9 +33,9 @@ def extent(index: Index) -> tuple[str, str] | None:
     return index.positions.extent()
 
 
-def work_since(index: Index, since: str, most: int) -> Work:
+def work_since(index: Index, since: str, most: int) -> TaskTotals:
     """Keep the `most` newest tasks and every unfinished one, and only count the others."""
-    work = Work()
+    work = TaskTotals()
     for task in index.tasks.active_since(since):
         work.statuses[task.status] = work.statuses.get(task.status, 0) + 1
         if len(work.newest) < most or not task.outcome:
@@ -45,7 +45,7 @@ def work_since(index: Index, since: str, most: int) -> Work:
     return work
 
 
-def activity(index: Index, edges: Sequence[str]) -> list[Activity]:
+def activity(index: Index, edges: Sequence[str]) -> list[Interval]:
     """Count what happened between each time and the next."""
     tags = [tag(kind, value) for kind, value in REFUSALS.items()]
     found = []
@@ -53,5 +53,5 @@ def activity(index: Index, edges: Sequence[str]) -> list[Activity]:
         events, first, last = index.positions.between(start, end)
         refusals = index.tags.count(tags, first, last)
         # Across a jump of the clock, the range of seqs takes in events of other times.
-        found.append(Activity(start, end, events, min(refusals, events)))
+        found.append(Interval(start, end, events, min(refusals, events)))
     return found

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct, structs
 
 from eventlog import BlobStore
+from gateway.audit import wording
 from gateway.audit.replay import Fold
 from gateway.audit.trail import Filter, Trail
 from gateway.domain import events as ev
@@ -16,6 +17,12 @@ from gateway.store.views import TaskView, ThreadView, task_view, thread_view
 
 ABSENT = "[The rest was pruned, or left out of this export.]"
 LONGEST_TEXT = 4 << 20  # bytes
+
+_CHANGES = (
+    *(ev.EditStarted, ev.EditRefused, ev.EditFinished),
+    *(ev.ApplyStarted, ev.ApplyRefused, ev.ApplyFinished),
+    *(ev.CloseRefused, ev.ThreadClosed),
+)
 
 
 class ProgramRun(Struct):
@@ -39,10 +46,29 @@ class TaskStory(TaskView):
     diff: str | None
 
 
+class ThreadChange(Struct):
+    """This is an edit, a refresh, an apply or a close, or the refusal of one."""
+
+    at: str
+    type: str
+    text: str
+    tone: wording.Tone
+    diff: str | None = None
+
+
 class Story(Struct):
     seq: int  # of the last event that it takes in
     thread: ThreadView | None  # None in the story of a single task
     tasks: list[TaskStory]  # oldest first
+    changes: list[ThreadChange]
+
+    def in_order(self, skipped_tasks: int = 0) -> list[TaskStory | ThreadChange]:
+        """Return the tasks and the changes as they happened, from a later task on if asked."""
+        tasks = self.tasks[skipped_tasks:]
+        since = tasks[0].created_at if skipped_tasks else ""
+        timed: list[tuple[str, TaskStory | ThreadChange]] = [(t.created_at, t) for t in tasks]
+        timed += [(change.at, change) for change in self.changes if change.at >= since]
+        return [item for _, item in sorted(timed, key=lambda pair: pair[0])]
 
 
 def events_about(
@@ -53,7 +79,7 @@ def events_about(
 
 def tell(events: list[Recorded], blobs: BlobStore, kind: str) -> Story:
     fold = Fold(events)
-    if not fold.tasks:
+    if not (fold.tasks or fold.threads):
         raise Fatal(f"At that point the {kind} did not exist yet.")
     clients = {e.call_id: e.client for _, e in events if isinstance(e, ev.ToolCalled)}
     own: dict[str, list[Recorded]] = {task_id: [] for task_id in fold.tasks}
@@ -65,7 +91,15 @@ def tell(events: list[Recorded], blobs: BlobStore, kind: str) -> Story:
         for task in fold.tasks.values()
     ]
     threads = [thread_view(thread) for thread in fold.threads.values() if kind == "thread"]
-    return Story(fold.seq, threads[0] if threads else None, tasks)
+    changes = [_change(e.at, event, blobs) for e, event in events if isinstance(event, _CHANGES)]
+    return Story(fold.seq, threads[0] if threads else None, tasks, changes)
+
+
+def _change(at: str, event: ev.ThreadEvent, blobs: BlobStore) -> ThreadChange:
+    text = wording.summary(event).removeprefix(event.thread_id).lstrip(": ")
+    patch = event.changes.patch if isinstance(event, ev.EditStarted) else None
+    diff = read_text(blobs, Text("", patch.masked)) if patch else None
+    return ThreadChange(at, event.type, text, wording.tone(event), diff)
 
 
 def read_text(blobs: BlobStore, text: Text, limit: int = LONGEST_TEXT) -> str:

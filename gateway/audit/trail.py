@@ -121,6 +121,8 @@ class Trail:
         for _, event in recorded(self.folder, reached, self._progress):
             if isinstance(event, ev.TaskQueued):
                 yield from (("task", event.task_id), ("thread", event.thread_id or ""))
+            elif isinstance(event, ev.DraftOpened):
+                yield "thread", event.thread_id
 
     def _snapshot(self, index: Index) -> tuple[Position | None, dict[str, ev.TaskQueued]]:
         index.rows("BEGIN")

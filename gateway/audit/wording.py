@@ -44,6 +44,9 @@ def tone(event: ev.Event) -> Tone:
             | ev.TailMended()
             | ev.RequestsRefused()
             | ev.ConfigRejected()
+            | ev.EditFinished(problem=str())
+            | ev.ApplyFinished(problem=str())
+            | ev.EditRefused()
             | ev.ApplyRefused()
             | ev.CloseRefused()
             | ev.StepRecorded(kind="warning")
@@ -67,7 +70,7 @@ def summary(event: ev.Event) -> str:
             return f"{event.path or 'no config file'}{mode}; {_some(event.projects)}"
         case ev.ConfigRejected():
             return f"the config stays as it was: {event.problem}"
-        case ev.ApplyRefused() | ev.CloseRefused():
+        case ev.EditRefused() | ev.ApplyRefused() | ev.CloseRefused():
             return f"{event.thread_id} {_brief(event.message, 240)}"
         case ev.LogRepaired():
             counts = f"{event.carried} events carried over, {event.unreadable} unreadable"
@@ -80,10 +83,23 @@ def summary(event: ev.Event) -> str:
         case ev.ApplyStarted():
             withheld = f"; withheld {_some(event.withheld)}" if event.withheld else ""
             return f"{event.thread_id} to {event.project_id}: {_some(event.applied)}{withheld}"
+        case ev.DraftOpened():
+            return f"{event.thread_id} in {event.project_id}: {_brief(event.title)}"
+        case ev.EditRequested() | ev.RefreshRequested():
+            return f"{event.thread_id} in {event.project_id}"
+        case ev.EditStarted():
+            conflicts = f"; conflicts in {_some(event.conflicts)}" if event.conflicts else ""
+            return f"{event.thread_id}: {_some(event.changes.files)}{conflicts}"
+        case ev.EditFinished():
+            return f"{event.thread_id} {f'undone: {event.problem}' if event.problem else 'done'}"
+        case ev.ApplyFinished(commit=str() as commit):
+            return f"{event.thread_id} applied, and committed as {commit[:12]}"
         case ev.ApplyFinished():
             return f"{event.thread_id} " + (
                 f"undone: {event.problem}" if event.problem else "applied"
             )
+        case ev.ThreadClosed():
+            return f"{event.thread_id} closed" + ", discarding what was left" * event.discarded
         case ev.RepliesHandedOver():
             return f"from {event.agent} [{event.conversation}]: {_some(event.ids)}"
         case ev.MailSent():

@@ -16,6 +16,7 @@ import eventlog
 from gateway import NAME, config
 from gateway.actors.programs import agent_environment
 from gateway.cli.options import PORT_VARIABLE, Places, with_places
+from gateway.cli.stop import end_what_was_left
 from gateway.cli.terminal import say, show
 from gateway.errors import ConfigError, Fatal, listed
 from gateway.runner.environment import PROFILE_VARIABLES, TOKEN_VARIABLES, child_environment
@@ -78,6 +79,8 @@ def command(
         if not (now or keep_tasks):
             _wait_for_tasks(installed.folder)
         _stop(manager, installed.folder, keep_tasks=keep_tasks)
+        if (now or action == "uninstall") and not installed.folder.running_gateway():
+            end_what_was_left(installed)
     if action == "uninstall":
         return _unregister(manager) if is_installed else say("The service is not installed.")
     if places.folder.running_gateway():

@@ -41,8 +41,13 @@ def command(places: Places, prefix: str, until: int | str | None, raw: bool, as_
         _field("Session", thread.provider_session_id)
         _field("Usage", wording.usage_in_words(thread.usage))
         show()
-    for task in told.tasks:
-        _print_task(task)
+    for item in told.in_order():
+        if isinstance(item, story.TaskStory):
+            _print_task(item)
+        else:
+            what = item.type.replace("_", " ").capitalize()
+            show(f"{what} at {wording.local_time(item.at)}: {item.text}", COLOURS[item.tone])
+            _field("Diff", item.diff)
     return None
 
 

@@ -1,17 +1,24 @@
 """`stop`: stop the gateway and its tasks, also those that a crashed one left."""
 
-from contextlib import suppress
+import sqlite3
+from pathlib import Path
 
 import click
 import trio
 
 from gateway import config
+from gateway.audit.replay import Fold
+from gateway.audit.trail import Filter, Trail
 from gateway.cli.options import Places, with_places
 from gateway.cli.terminal import progress_bar, say
+from gateway.domain.events import ConfigLoaded
 from gateway.errors import ConfigError
+from gateway.runner.leftovers import end_leftovers
 from gateway.server.core import Options, open_core
 from gateway.server.stopping import stop_gateway
-from gateway.settings import Settings
+from gateway.store.index import Index
+from gateway.store.journal import JournalFailed
+from gateway.store.log import recorded
 from gateway.store.store import Store
 
 
@@ -31,29 +38,49 @@ def command(places: Places, keep_tasks: bool) -> None:
         say("Stopped the gateway." + " Its running tasks go on." * keep_tasks)
     else:
         say(f"No gateway is running on {folder.root}.")
-    if keep_tasks or not folder.events.is_dir():
+    if not keep_tasks:
+        end_what_was_left(places)
+
+
+def end_what_was_left(places: Places) -> None:
+    """End the tasks that an earlier gateway left running, and settle a half-written apply."""
+    folder = places.folder
+    if not folder.events.is_dir():
         return
-    with progress_bar("Rebuilding the index") as progress:
-        store = Store(folder, progress)
-    with store:
-        unfinished = store.read(lambda index: index.tasks.unfinished())
-        if running := sum(task.status == "running" for task in unfinished):
-            trio.run(_end_tasks, store, _any_config(places))
-            say(
-                f"Tasks that an earlier gateway had left running, and that are now over: {running}."
-            )
-        if queued := store.read(lambda index: index.tasks.unfinished()):
-            say(f"Tasks that stay queued for the next start: {len(queued)}.")
+    try:
+        with progress_bar("Rebuilding the index") as progress:
+            store = Store(folder, progress)
+        with store:
+            if store.read(_has_work_under_way):
+                trio.run(_start_and_stop, store, _config_of(places))
+                say("Ended the work that an earlier gateway had left under way.")
+            if queued := store.read(lambda index: index.tasks.unfinished()):
+                say(f"Tasks that stay queued for the next start: {len(queued)}.")
+    except* (ConfigError, JournalFailed, OSError, sqlite3.Error) as group:
+        # The processes must end even where their end can't be recorded, as on a full disk.
+        for task in Fold(recorded(folder)).tasks.values():
+            if task.status == "running":
+                end_leftovers(task)
+        say(f"Ended any running tasks, which the next start will record. {group.exceptions[0]}")
 
 
-def _any_config(places: Places) -> config.Config:
-    """Return the config, which recording a task's changes needs. A bad one must not stop this."""
-    with suppress(ConfigError):
-        return config.load(places.config)
-    return config.Config(Settings())
+def _has_work_under_way(index: Index) -> bool:
+    threads = (t for phase in ("editing", "applying") for t in index.threads.newest(phase=phase))
+    is_half_written = any(thread.applying or thread.editing for thread in threads)
+    return is_half_written or bool(index.tasks.newest(1, status="running"))
 
 
-async def _end_tasks(store: Store, loaded: config.Config) -> None:
+def _config_of(places: Places) -> config.Config:
+    """Load the config that the last gateway had, which recording a task's changes needs."""
+    with Trail(places.folder) as trail:
+        for _, event in trail.latest(Filter({"type": ("config_loaded",)})) if trail.index else ():
+            if isinstance(event, ConfigLoaded) and event.path:
+                return config.load(Path(event.path))
+            break
+    return config.load(places.config)
+
+
+async def _start_and_stop(store: Store, loaded: config.Config) -> None:
     """Attach to the tasks as a start would, and stop at once, so that each gets its true end."""
     stop = trio.Event()
     stop.set()

@@ -24,6 +24,7 @@ class Config(Struct, frozen=True):
     settings: Settings
     path: Path | None = None  # None when there is no file
     sha256: str | None = None
+    size: int = 0
 
 
 def user_config_path() -> Path:
@@ -51,7 +52,7 @@ def load(explicit: Path | None) -> Config:
     except OSError as error:
         raise ConfigError(f"{path}: can't read the config: {error.strerror}.") from None
     text = data.decode(local_encoding_of(data), "replace")
-    return Config(parse(text, path), path, sha256(data).hexdigest())
+    return Config(parse(text, path), path, sha256(data).hexdigest(), len(data))
 
 
 def load_with_mailbox(explicit: Path | None, name: str, messages_dir: Path) -> Config:

@@ -3,9 +3,9 @@
 from datetime import datetime, timedelta
 
 from gateway.domain.commands import QueueTask
-from gateway.domain.events import TaskQueued
+from gateway.domain.events import ApplyRequested, EditRequested, TaskQueued
 from gateway.domain.states import Task, Thread
-from gateway.domain.values import TaskFailure
+from gateway.domain.values import DRAFT, TaskFailure
 from gateway.errors import Refusal
 from gateway.settings import Agent, Project, Settings
 
@@ -56,6 +56,8 @@ def project_for(request: TaskQueued, settings: Settings) -> Project:
     project = settings.projects.get(request.project_id)
     if project is None or str(project.path) != request.project_path:
         raise TaskFailure("config_changed", "The project has left the config, or moved.")
+    if request.copy_root and request.copy_root != str(project.root):
+        raise TaskFailure("config_changed", "The project's `copy_root` has changed.")
     return project
 
 
@@ -72,3 +74,44 @@ def agent_for(request: TaskQueued, settings: Settings) -> Agent:
         message = f"The agent's {what} has changed since this thread began. Use create_task."
         raise TaskFailure("config_changed", message)
     return agent
+
+
+def require_edit(project: Project) -> None:
+    if not project.edit:
+        message = (
+            "Editing is off in this project. Only the user can set `edit: true` in the config."
+        )
+        raise Refusal("denied", message)
+
+
+def require_commit(project: Project, message: str | None, branch: str | None) -> None:
+    """Refuse the options of a commit that the project doesn't allow, or that make no sense."""
+    if branch and not message:
+        raise Refusal("invalid_argument", "A `branch` gets a commit, so give a `commit_message`.")
+    if message and not project.commit:
+        problem = "Committing is off in this project. Only the user can set `commit: true`."
+        raise Refusal("denied", f"{problem} Without `commit_message`, the files are only written.")
+
+
+def require_may_edit(thread: Thread, settings: Settings) -> None:
+    """Refuse a thread's edit or refresh if the config that is now in force forbids it."""
+    project = _writable_project(thread, settings)
+    if isinstance(thread.edit_request, EditRequested):
+        require_edit(project)
+
+
+def require_may_apply(thread: Thread, request: ApplyRequested, settings: Settings) -> None:
+    """Refuse a thread's apply if the config that is now in force forbids it."""
+    project = _writable_project(thread, settings)
+    if thread.adapter == DRAFT:
+        require_edit(project)
+    require_commit(project, request.commit_message, request.branch)
+
+
+def _writable_project(thread: Thread, settings: Settings) -> Project:
+    if settings.server.read_only:
+        raise Refusal("denied", READ_ONLY)
+    project = settings.project(thread.project_id)
+    if str(project.path) != thread.project_path:
+        raise Refusal("conflict", "The project's path has changed since this thread began.")
+    return project

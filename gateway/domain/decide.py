@@ -104,7 +104,9 @@ def _require_transitions(state: State, events: Sequence[ev.Event]) -> None:
         if state.thread and isinstance(event, ev.ThreadEvent | ev.TaskQueued | ev.TaskStarted):
             if type(event) not in THREAD_TRANSITIONS[thread_phase]:
                 message = f"Thread {state.thread.thread_id} is {thread_phase}."
-                raise Refusal("conflict", f"{message} Start a new one with create_task.")
+                is_over = thread_phase == "closed"
+                advice = "Start a new one with create_task." if is_over else "Retry shortly."
+                raise Refusal("conflict", f"{message} {advice}")
             thread_phase = THREAD_TRANSITIONS[thread_phase][type(event)]
 
 
@@ -217,6 +219,7 @@ def _then_check(state: State, turn: ev.TaskQueued) -> Iterator[ev.Event]:
             check_id=check.check_id,
             conversation=turn.conversation,
             targets=check.targets,
+            copy_root=turn.copy_root,
             after=turn.task_id,
             call_id=turn.call_id,
         )

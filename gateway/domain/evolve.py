@@ -185,6 +185,7 @@ def _evolve_thread(thread: Thread, event: ev.ThreadEvent, stamp: Stamp) -> Threa
                 edited=Edited(request.fingerprint, started, stamp.at)
                 if isinstance(request, ev.EditRequested)
                 else None,
+                latest_conflicts=started.conflicts,
                 applied=None,
                 edit_request=None,
                 editing=None,

@@ -105,6 +105,7 @@ class Thread(Struct, frozen=True, omit_defaults=True):
     around_setup: tuple[str, ...] = ()  # the trees before and after it, if they differ
     baseline: str | None = None  # the tree that its unapplied changes are counted from
     conflicts: tuple[str, ...] = ()  # the files in which a refresh has left conflict markers
+    latest_conflicts: tuple[str, ...] = ()  # those of them that the last refresh added
     edit_request: ev.EditRequested | ev.RefreshRequested | None = None
     editing: ev.EditStarted | None = None
     edited: Edited | None = None  # the last edit, until something else changes the copy

@@ -78,6 +78,7 @@ class Origin(Struct, frozen=True):
     is_partial: bool = False  # the trees hold only the files that a draft has touched
     around_setup: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
+    modes: dict[str, int] = {}  # of the changed files, since git keeps only one bit of each
 
 
 class FollowUp(Struct, frozen=True):

@@ -97,11 +97,14 @@ def _story(kind: str, request: ViewRequest) -> Values:
     events = list(reading.latest(Filter({kind: (id_,)})))[::-1]
     # A call may be on record before the task that it made, and there is nothing to tell till then.
     queued = [n for n, (_, event) in enumerate(events) if isinstance(event, ev.TaskQueued)]
-    if not queued:
+    opening = [
+        n for n, (_, event) in enumerate(events) if isinstance(event, ev.DraftOpened)
+    ] + queued
+    if not opening:
         part = "What can be read of the log" if reading.damage else "The log"
         raise Fatal(f"{part} has no {kind} {id_!r}.")
     at = _seq(request.query, "at") or events[-1][0].seq
-    told = events[: max(sum(entry.seq <= at for entry, _ in events), queued[0] + 1)]
+    told = events[: max(sum(entry.seq <= at for entry, _ in events), opening[0] + 1)]
     story = tell(told, reading.folder.blobs, kind)
     hidden = max(len(story.tasks) - _MOST_TURNS, 0)
     return {
@@ -109,9 +112,10 @@ def _story(kind: str, request: ViewRequest) -> Values:
         "id": id_,
         "thread": story.thread,
         "tasks": story.tasks[hidden:],
+        "items": story.in_order(hidden),
         "hidden": hidden,
         "earlier_seq": events[queued[hidden] - 1][0].seq if hidden else None,
-        "seqs": [entry.seq for entry, _ in events[queued[0] :]],
+        "seqs": [entry.seq for entry, _ in events[opening[0] :]],
         "current": told[-1],
         "output": partial(_output, reading.folder.blobs),
     }

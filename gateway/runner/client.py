@@ -1,11 +1,10 @@
 """The gateway's side of a runner: starting one, attaching to one, and reading what it spooled."""
 
-import json
 import marshal
 import os
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -15,8 +14,6 @@ import psutil
 import trio
 from msgspec import Struct
 
-from gateway.errors import is_disk_full
-from gateway.masking import MIN_SECRET_LENGTH
 from gateway.runner import spool
 from gateway.runner.environment import MARK_VARIABLE, child_environment
 from gateway.runner.programs import ProgramError
@@ -49,7 +46,6 @@ class Launch(Struct, frozen=True):
     env: dict[str, str]
     timeout_s: float
     stdin: bytes = b""
-    secrets: tuple[str, ...] = ()  # values that the output may hold, and that must be masked
 
 
 class Ending(Struct, frozen=True):
@@ -61,7 +57,7 @@ class Ending(Struct, frozen=True):
         return int(self.detail) if self.kind == "exited" else None
 
 
-class News(Struct, frozen=True):
+class SpoolRead(Struct, frozen=True):
     """This is what one read of a spool gave. The ending comes only after the last record."""
 
     records: list[tuple[bytes, bytes]]  # each a kind from `spool`, and its bytes
@@ -69,7 +65,7 @@ class News(Struct, frozen=True):
 
 
 class Runner:
-    """A runner that this gateway or an earlier one started. Reading begins at the spool's start."""
+    """Starts a runner or attaches to one, and reads its spool from the start."""
 
     def __init__(self, files: Path) -> None:
         self._files = str(files)
@@ -86,7 +82,7 @@ class Runner:
         go through a pipe, so that the provider's keys are never on disk.
         """
         opening = spool.pack(spool.STDIN, launch.stdin) + spool.pack(spool.END_OF_STDIN)
-        await trio.to_thread.run_sync(self._send, opening)
+        await trio.to_thread.run_sync(self._write_input, opening)
         with trio.CancelScope(shield=True):
             self._process = process = await _spawn(self._files, task_id)
             assert process.stdin and process.stdout  # noqa: PT018
@@ -95,24 +91,26 @@ class Runner:
                     said += b"".join([chunk async for chunk in process.stdout])
                     cause = said.decode(errors="replace").strip().rpartition("\n")[2]
                     raise ProgramError(f"The runner could not start. {cause}")
-                await record(process.pid, await trio.to_thread.run_sync(_adopt, process, task_id))
+                await record(
+                    process.pid, await trio.to_thread.run_sync(_mark_runner, process, task_id)
+                )
                 with suppress(trio.BrokenResourceError):  # it was killed, which `read` will find
                     await process.stdin.send_all(_orders(launch, task_id))
 
-    def read(self) -> News:
+    def read(self) -> SpoolRead:
         """Return the next records, or else the ending if there is one. This blocks."""
         try:
             ending, length = self._ending()  # first, or the last records could be missed
             records, self._offset = spool.read(self._files + spool.OUTPUT, self._offset)
         except (FileNotFoundError, spool.DamagedSpool):
-            return News([], Ending("spool_lost"))
+            return SpoolRead([], Ending("spool_lost"))
         if records:
             self._pause_s = _SHORTEST_PAUSE_S
             is_all = ending and self._offset == length
-            return News(_joined(records), ending if is_all else None)
+            return SpoolRead(_joined(records), ending if is_all else None)
         if ending and self._offset < length:
-            return News([], Ending("spool_lost"))
-        return News([], ending)
+            return SpoolRead([], Ending("spool_lost"))
+        return SpoolRead([], ending)
 
     async def pause(self) -> None:
         """Wait until it is worth reading again. A quiet program is looked at less often."""
@@ -123,17 +121,19 @@ class Runner:
                 await trio.sleep_forever()
         self._pause_s = min(self._pause_s * 1.5, _LONGEST_PAUSE_S)
 
-    def stop(self) -> None:
-        """Ask the runner to end the program's whole tree. This blocks."""
+    def stop(self) -> bool:
+        """Ask the runner to end the program's whole tree, and return whether it could be asked."""
         try:
-            self._send(spool.pack(spool.STOP))
-        except OSError as error:  # if its files are gone, `read` says so
-            if is_disk_full(error):
-                raise
+            with open(self._files + spool.INPUT, "r+b") as file:
+                file.seek(0, os.SEEK_END)
+                file.write(spool.pack(spool.STOP))
+        except OSError:
+            return False
+        return True
 
-    def _send(self, records: bytes) -> None:
-        with open(self._files + spool.INPUT, "ab") as file:
-            file.write(records)
+    def _write_input(self, records: bytes) -> None:
+        Path(self._files).parent.mkdir(exist_ok=True)
+        Path(self._files + spool.INPUT).write_bytes(records)
 
     def _ending(self) -> tuple[Ending | None, int]:
         """Return how the run ended and how long its spool is, or None while the runner lives."""
@@ -178,7 +178,7 @@ async def _spawn(files: str, task_id: str) -> trio.Process:
         raise ProgramError(f"The runner could not start: {error}") from None
 
 
-def _adopt(process: trio.Process, task_id: str) -> float:
+def _mark_runner(process: trio.Process, task_id: str) -> float:
     """Mark a new runner as the task's, and return its start time."""
     if sys.platform != "win32":
         mark(process.pid, task_id)
@@ -196,22 +196,9 @@ def _orders(launch: Launch, task_id: str) -> bytes:
             "env": {**launch.env, MARK_VARIABLE: task_id},
             "timeout_s": launch.timeout_s,
             "most_bytes": MAX_OUTPUT_BYTES,
-            "secrets": _printed_forms(launch.secrets),
             "libraries": str(Path(psutil.__file__).parents[1]),
         }
     )
-
-
-def _printed_forms(secrets: Iterable[str]) -> dict[bytes, str]:
-    """Map the bytes that a program may print for a secret to that secret."""
-    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-    return {
-        text.encode(encoding, "replace"): line
-        for line in lines
-        if len(line) >= MIN_SECRET_LENGTH
-        for text in (line, json.dumps(line, ensure_ascii=False)[1:-1])
-        for encoding in ("utf-8", "utf-16-le")
-    }
 
 
 def _joined(records: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:

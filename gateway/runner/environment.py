@@ -32,7 +32,7 @@ def child_environment(
     fixed: Mapping[str, str] | None = None,
     tokens: Iterable[str] = (),
 ) -> dict[str, str]:
-    """The allowlist, `extra_names` and `fixed`. The gateway's `tokens` pass under no name."""
+    """Return a child's environment: the allowlist, `extra_names` and `fixed`, but no `tokens`."""
     wanted = _ALLOWED | PROFILE_VARIABLES | {name.upper() for name in extra_names}
     fixed = fixed or {}
     replaced = {name.upper() for name in fixed}

@@ -28,7 +28,7 @@ class Helper:
         self._errors = errors
 
     def finish(self) -> tuple[int, str]:
-        """The exit code and stderr. Call it once stdout has been read to its end."""
+        """Wait for the program, and return its exit code and stderr. Read stdout first."""
         code = self._process.wait()
         self._errors.seek(0)
         return code, self._errors.read(4000).decode(errors="replace")
@@ -50,7 +50,7 @@ class Helper:
 def helper(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], timeout_s: float, stdin: bytes = b""
 ) -> Iterator[Helper]:
-    """Leaving the block ends the program, so a reader that has enough can simply stop."""
+    """Run a program for the length of a block, so a reader that has enough can simply stop."""
     with ExitStack() as stack:
         # Files rather than pipes, which would each need a thread to keep them from filling up.
         errors = stack.enter_context(tempfile.TemporaryFile())

@@ -34,10 +34,10 @@ def mark(pid: int, task_id: str) -> None:
 
 
 class MarkedTree:
-    def __init__(self, task_id: str, strangers: set[int]) -> None:
-        """`strangers` are the pids that can't be members."""
+    def __init__(self, task_id: str, excluded_pids: set[int]) -> None:
+        """`excluded_pids` can't be members."""
         self._task_id = task_id
-        self._strangers = strangers
+        self._excluded_pids = excluded_pids
         self._sessions: set[int] = set()
         self._members: dict[int, psutil.Process] = {}
         self._surveying = threading.Lock()
@@ -60,9 +60,9 @@ class MarkedTree:
         """Return the living members, and remember them for when their parents are gone."""
         with self._surveying:
             pids = set(psutil.pids())
-            self._strangers &= pids
+            self._excluded_pids &= pids
             self._members = {pid: known for pid, known in self._members.items() if _is_alive(known)}
-            for pid in sorted(pids - self._strangers - self._members.keys()):
+            for pid in sorted(pids - self._excluded_pids - self._members.keys()):
                 with suppress(*_GONE_OR_FOREIGN):
                     process = psutil.Process(pid)
                     if self._belongs(process) and _is_alive(process):

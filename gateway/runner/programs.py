@@ -22,7 +22,7 @@ class ProgramError(Exception):
 def resolve(
     argv: Sequence[str], env: Mapping[str, str], *, windows: bool = sys.platform == "win32"
 ) -> tuple[str, ...]:
-    """`argv` with an absolute program. Blocks.
+    """Return `argv` with an absolute program. This blocks.
 
     cmd.exe would parse the arguments of a `.cmd` file, so a shim gives way to what it starts.
     """
@@ -34,7 +34,7 @@ def resolve(
 
 
 def windows_command_line(arguments: Sequence[str]) -> str:
-    """Quoted as a Windows program splits it again. No shell reads this."""
+    """Quote arguments as a Windows program splits them again. No shell reads this."""
     return subprocess.list2cmdline(arguments)
 
 

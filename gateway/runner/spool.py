@@ -28,7 +28,6 @@ OUTPUT, INPUT, ENDING = ".out", ".in", ".end"
 # The kinds of record in `.out`
 STDOUT, STDERR = b"1", b"2"
 SPAWNED = b"p"  # the program's pid and start time
-SECRET = b"s"  # a value that is about to appear in the output, and that must be masked
 # The kinds of record in `.in`
 STDIN, END_OF_STDIN, STOP = b"0", b".", b"x"
 

@@ -47,7 +47,6 @@ class _Run:
         self._writing = threading.Lock()
         self._length = self._printed = 0
         self._is_sealed = False
-        self._secrets: dict[bytes, str] = {}
         self._endings: SimpleQueue[tuple[str, str]] = SimpleQueue()  # the first one counts
         self._ending: tuple[str, str] | None = None
         self._incomplete: tuple[str, str] | None = None  # why some output is not in the spool
@@ -66,10 +65,8 @@ class _Run:
         env: dict[str, str],
         timeout_s: float,
         most_bytes: int,
-        secrets: dict[bytes, str],
         libraries: str,
     ) -> None:
-        self._secrets = secrets
         sys.path.append(libraries)
         try:
             tree = Tree(argv, cwd, env)
@@ -130,13 +127,7 @@ class _Run:
                     data = data[pipe.write(data) :]
 
     def _pump(self, pipe: RawIOBase, kind: bytes, most_bytes: int) -> None:
-        overlap, before = max(map(len, self._secrets), default=0), b""
         while chunk := pipe.read(spool.LARGEST_RECORD):
-            # A gateway that attaches later may have another config, and not know these secrets.
-            seen = before + chunk
-            for form in [form for form in self._secrets.copy() if form in seen]:
-                self._append(spool.SECRET, self._secrets.pop(form, "").encode(errors="replace"))
-            before = seen[-overlap:] if overlap else b""
             with self._writing:
                 self._printed += len(chunk)
             if self._printed > most_bytes:

@@ -105,7 +105,7 @@ elif sys.platform == "linux":
                     except (ProcessLookupError, PermissionError):
                         continue
                 asked |= members
-                time.sleep(0.02)
+                time.sleep(min(time.monotonic() - began, 0.02))  # a sandbox is gone in a moment
 
     def _descendants() -> set[int]:
         try:

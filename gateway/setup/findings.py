@@ -1,5 +1,6 @@
 """What can be wrong with a config, as `serve` warns of it and `doctor` reports it. Blocks."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -23,7 +24,7 @@ def in_settings(settings: Settings) -> Iterator[Finding]:
     folders = {f"project {name}": project.path for name, project in settings.projects.items()}
     folders |= {f"mailbox {name}": box.messages_dir for name, box in settings.mailboxes.items()}
     for check, folder in folders.items():
-        if not folder.is_dir():
+        if not os.path.isdir(folder):
             yield Finding(check, "failed", f"The folder {folder} does not exist.", "Correct it.")
         elif check.startswith("mailbox") and _is_above_messages(folder):
             message = f"{folder} has no mailboxes, and looks like the agent's whole workspace."

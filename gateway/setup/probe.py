@@ -10,7 +10,7 @@ from gateway.actors.programs import agent_environment
 from gateway.agents import ADAPTERS
 from gateway.masking import secret_values
 from gateway.runner import spool
-from gateway.runner.client import Launch, News, Runner
+from gateway.runner.client import Launch, Runner, SpoolRead
 from gateway.runner.programs import ProgramError, resolve
 from gateway.settings import Agent
 from gateway.setup.findings import Finding
@@ -49,7 +49,7 @@ async def probe(name: str, agent: Agent) -> Finding:
 
 async def _ask(argv: tuple[str, ...], env: dict[str, str]) -> tuple[int, str]:
     """Return a command's exit code, and the first line of its stdout or else of its stderr."""
-    heard, news = {spool.STDOUT: b"", spool.STDERR: b""}, News([])
+    heard, news = {spool.STDOUT: b"", spool.STDERR: b""}, SpoolRead([])
 
     async def unrecorded(pid: int, created: float) -> None:
         """Do nothing, since `doctor` writes no events."""

@@ -1,5 +1,6 @@
 """Long text and process output: into blobs, and back out in pieces."""
 
+import json
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -59,24 +60,44 @@ class Capture:
         self._files = _spools(folder, task_id, stream)
         self._lengths = [0, 0]
         self._masker = StreamMasker(masker)
+        self._is_whole = True
 
     def write(self, data: bytes) -> bytes:
         """Capture some output and return its masked form. No data means that a program ended."""
         masked = self._masker.feed(data, final=not data)
         for number, piece in enumerate((data, masked)):
             if piece:
+                self._files[number].parent.mkdir(exist_ok=True)
                 self._files[number].touch()
                 with self._files[number].open("r+b") as file:
-                    file.seek(self._lengths[number])
+                    size = file.seek(0, os.SEEK_END)
+                    self._is_whole &= size >= self._lengths[number]
+                    self._lengths[number] = file.seek(min(size, self._lengths[number]))
                     self._lengths[number] += file.write(piece)
         return masked
 
-    def trim(self) -> None:
-        """Drop what an earlier capture of the same output left beyond the end of this one."""
-        raw, masked = self._files
-        with suppress(FileNotFoundError):
-            if raw.stat().st_size == self._lengths[0]:
-                os.truncate(masked, self._lengths[1])
+    def finish(self) -> bool:
+        """Return whether nothing was cut or deleted, and drop what an earlier capture left over."""
+        sizes = [file.stat().st_size if file.exists() else 0 for file in self._files]
+        if sizes[0] == self._lengths[0] and sizes[1] > self._lengths[1]:
+            os.truncate(self._files[1], self._lengths[1])
+        return self._is_whole and all(map(int.__ge__, sizes, self._lengths))
+
+
+def masker_for(folder: StateFolder, task_id: str, secrets: Iterable[str]) -> Masker:
+    """Return a masker for these secrets, and for those that the task was started with.
+
+    A gateway that attaches to a task may have another config and environment. So the first one
+    leaves the secrets' fingerprints, though never the secrets, beside the task's spools.
+    """
+    masker, file = Masker(secrets), folder.spools / f"{task_id}.fingerprints"
+    try:
+        masker.recognise(map(tuple, json.loads(file.read_bytes())))
+    except (FileNotFoundError, ValueError):
+        if fingerprints := masker.fingerprints():
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(json.dumps(fingerprints))
+    return masker
 
 
 def sealed(folder: StateFolder, ending: FinishTask) -> FinishTask:
@@ -100,6 +121,7 @@ def keep_streams(
     folder: StateFolder, task_id: str, raw: Iterable[bytes], masked: Iterable[bytes]
 ) -> Output | None:
     """Store a task's patch in both its forms."""
+    folder.spools.mkdir(exist_ok=True)
     for spool, chunks in zip(_spools(folder, task_id, "patch"), (raw, masked), strict=True):
         with spool.open("wb") as file:
             file.writelines(chunks)
@@ -120,6 +142,7 @@ def release_last_line(folder: StateFolder, task_id: str, masker: Masker) -> None
 def discard_spools(folder: StateFolder, is_done: Callable[[str], bool]) -> None:
     """Delete the spools of the tasks whose ids `is_done` accepts."""
     with _spool_lock:
+        folder.spools.mkdir(exist_ok=True)
         for name in os.listdir(folder.spools):
             if is_done(name.partition(".")[0]):
                 with suppress(OSError):  # Windows refuses while it is open; the next start retries

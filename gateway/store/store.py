@@ -34,7 +34,7 @@ class Committed(msgspec.Struct, frozen=True):
 
 
 class Store:
-    """Opening it raises LogLocked, or DamagedLog for any damage but a torn tail, which it mends."""
+    """Opens the log and its index for writing, and mends a torn tail. Other damage raises."""
 
     def __init__(
         self,

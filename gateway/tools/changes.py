@@ -6,15 +6,19 @@ from typing import Annotated
 import trio
 from msgspec import Meta, Struct
 
-from gateway.domain.commands import ApplyThread
+from gateway.domain.commands import ApplyThread, CloseThread, RefreshThread
+from gateway.domain.values import Changes
 from gateway.errors import Refusal
+from gateway.text import json_length
 from gateway.tools.context import Call
 from gateway.tools.definition import Arguments, TaskId, ThreadId, tool
-from gateway.tools.git import Diff, MaxChars, as_diff, diff_request
+from gateway.tools.git import Diff, MaxChars, WorkingDiff, as_diff, diff_request
 from gateway.tools.paging import Cursor, page
 from gateway.tools.places import RelativePath
+from gateway.tools.waiting import review_within
+from gateway.workspace.files.policy import Policy
 from gateway.workspace.git import patches
-from gateway.workspace.git.diffs import visible
+from gateway.workspace.git.diffs import Request, visible
 
 
 class TaskDiff(Arguments):
@@ -44,50 +48,121 @@ async def get_task_diff(call: Call, args: TaskDiff) -> Diff:
         project = call.config.settings.project(task.request.project_id)
         policy = call.workspaces.policy(project, Path(task.request.project_path))
         request = diff_request(call, policy, args.relative_path, args.max_chars, args.cursor)
-        if not (changes.patch and changes.listing):
-            return Diff([], 0, "", False, None)
-        blobs = call.journal.folder.blobs
-        try:
-            fields = blobs.get(changes.listing).decode(errors="surrogateescape").split("\0")[:-1]
-            # The policy again, which may have been tightened since.
-            shown, hidden = visible(list(patches.parse_changes(iter(fields))), policy, request.path)
-            with blobs.path(changes.patch.masked).open("rb") as file:
-                lines = iter(lambda: file.readline(1 << 16), b"")
-                found = patches.page(lines, shown, request.start, request.budget, request.masker)
-        except FileNotFoundError:
-            raise Refusal(
-                "not_found", "This task's patch was pruned by the gateway's owner."
-            ) from None
-        return as_diff(call, found, hidden + (0 if request.path else changes.hidden))
+        return recorded_diff(call, changes, policy, request)
 
     return await call.in_project_thread(work)
 
 
+def recorded_diff(call: Call, changes: Changes, policy: Policy, request: Request) -> Diff:
+    """Return a page of a patch from the log. This blocks."""
+    if not (changes.patch and changes.listing):
+        return Diff([], 0, "", False, None)
+    blobs = call.journal.folder.blobs
+    try:
+        fields = blobs.get(changes.listing).decode(errors="surrogateescape").split("\0")[:-1]
+        # The policy again, which may have been tightened since.
+        shown, hidden = visible(list(patches.parse_changes(iter(fields))), policy, request.path)
+        with blobs.path(changes.patch.masked).open("rb") as file:
+            lines = iter(lambda: file.readline(1 << 16), b"")
+            found = patches.page(lines, shown, request.start, request.budget, request.masker)
+    except FileNotFoundError:
+        raise Refusal("not_found", "This task's patch was pruned by the gateway's owner.") from None
+    return as_diff(call, found, hidden + (0 if request.path else changes.hidden))
+
+
+CommitMessage = Annotated[
+    Annotated[str, Meta(max_length=10_000)] | None,
+    Meta(description="Commit exactly the applied changes, with this message."),
+]
+Branch = Annotated[
+    Annotated[str, Meta(max_length=200)] | None,
+    Meta(description="Commit to this new branch instead, and leave the user's files alone."),
+]
+
+
 class Apply(Arguments):
     thread_id: ThreadId
-    revision: Annotated[str, Meta(max_length=200, description="From git_diff with this thread_id.")]
+    revision: Annotated[str, Meta(max_length=200, description="From its review, or git_diff.")]
+    paths: Annotated[
+        tuple[Annotated[str, Meta(max_length=4096)], ...],
+        Meta(max_length=500, description="Apply only these files or folders."),
+    ] = ()
+    commit_message: CommitMessage = None
+    branch: Branch = None
+    close: Annotated[bool, Meta(description="Close the thread if nothing is left.")] = False
 
 
-class Applied(Struct):
+class ApplyResult(Struct):
     applied: list[str]
     withheld: list[str]
     truncated: bool
+    commit: str | None
+    closed: bool
+    note: str | None
 
 
 @tool("Apply a thread's changes", read_only=False, destructive=True)
-async def apply_thread(call: Call, args: Apply) -> Applied:
-    """Writes the changes in a thread's private copy into the user's project, all or nothing,
-    without staging or committing. First review them with git_diff and this `thread_id`, which gives
-    the `revision`, and get the user's go-ahead. Secret files, agent settings and links that lead
-    outside are `withheld`. On a conflict nothing changes. The thread stays open for more work."""
+async def apply_thread(call: Call, args: Apply) -> ApplyResult:
+    """Writes the reviewed changes of a thread's copy or draft into the user's project, all or
+    nothing, and with `commit_message` commits them. Get the user's go-ahead first. Secret files,
+    agent settings and links that lead outside are `withheld`. On a conflict nothing changes; use
+    refresh_thread."""
     call.project_id = (await call.supervisor.thread(args.thread_id)).project_id
+    return await apply(call, args)
+
+
+async def apply(call: Call, args: Apply) -> ApplyResult:
+    message = call.masker.mask(args.commit_message or "").strip() or None
+    command = ApplyThread(
+        args.revision, call.call_id, args.paths, message, args.branch or None, args.close
+    )
     with trio.move_on_at(call.deadline):
-        done = await call.supervisor.apply(args.thread_id, ApplyThread(args.revision, call.call_id))
-        applied, more = page(done.applied, 1000, 25_000)
-        withheld, others = page(done.withheld, 1000, 25_000)
-        return Applied(applied, withheld, more or others)
-    message = "This is still being applied. Repeat the same call to wait for its outcome."
-    raise Refusal("limit", message)
+        done = await call.supervisor.apply(args.thread_id, command)
+        notes, closed = [done.finished.note], False
+        if done.started.remaining:
+            notes.append(f"{done.started.remaining} files are left; git_diff has their revision.")
+        elif args.close and done.started.withheld:
+            notes.append("The thread stays open, since its copy has the withheld files.")
+        elif args.close:
+            closed, problem = await _close(call, args.thread_id)
+            notes.append(problem)
+        applied, more = page(done.started.applied, 1000, 25_000)
+        withheld, others = page(done.started.withheld, 1000, 25_000)
+        note = " ".join(filter(None, notes)) or None
+        return ApplyResult(applied, withheld, more or others, done.finished.commit, closed, note)
+    problem = "This is still being applied. Repeat the same call to wait for its outcome."
+    raise Refusal("limit", problem)
 
 
-TOOLS = [get_task_diff, apply_thread]
+async def _close(call: Call, thread_id: str) -> tuple[bool, str | None]:
+    """See an applied thread closed, or say why it isn't. The apply has succeeded either way."""
+    if (await call.supervisor.thread(thread_id)).unfinished:
+        return False, "The thread stays open, since it has a new task."
+    try:
+        await call.supervisor.close(thread_id, CloseThread(False, call.call_id))
+    except Refusal as refusal:
+        return False, f"The thread stays open. {refusal.message}"
+    return True, None
+
+
+class Refresh(Arguments):
+    thread_id: ThreadId
+
+
+class Refreshed(Struct):
+    conflicts: list[str]
+    review: WorkingDiff | None
+
+
+@tool("Refresh a thread's copy", read_only=False)
+async def refresh_thread(call: Call, args: Refresh) -> Refreshed:
+    """Merges the project as it is now into a thread's copy or draft, as after a conflict in
+    apply_thread. The project is not changed. Where both changed the same lines, the files in
+    `conflicts` get conflict markers, which edit_files or the agent must resolve."""
+    call.project_id = (await call.supervisor.thread(args.thread_id)).project_id
+    thread, _ = await call.supervisor.edit(args.thread_id, RefreshThread(call.call_id))
+    conflicts, _ = page(thread.latest_conflicts, 200, 10_000)
+    return Refreshed(conflicts, await review_within(call, args.thread_id, json_length(conflicts)))
+
+
+TOOLS = [get_task_diff, apply_thread, refresh_thread]

@@ -5,12 +5,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from gateway.domain.commands import QueueTask
+from gateway.domain.states import Task, Thread
 from gateway.domain.values import Text
 from gateway.errors import Refusal, listed
 from gateway.tools.context import Call, new_id
 from gateway.tools.definition import fields_of, tool
-from gateway.tools.delegation import Submitted, digest, full_view, submit, wait_for
 from gateway.tools.places import InProject, Place, in_place
+from gateway.tools.waiting import Submitted, digest, full_view, submit, wait_for
 from gateway.workspace.checks import checks_of
 from gateway.workspace.confinement import sandbox_problem
 from gateway.workspace.targets import with_targets
@@ -40,29 +41,12 @@ async def run_check(call: Call, args: RunCheck) -> Checked:
     `result` leads with them. In a thread's copy it waits for the thread's earlier tasks, and tests
     the copy's code. With `sandbox: none` that code runs unconfined, so read the diff first."""
 
-    def request(place: Place) -> QueueTask:
-        check_id = require_check(place, args.check_id)
-        with_targets(
-            checks_of(place.project, place.policy.root)[check_id], args.targets, place.policy
-        )
-        if any(call.masker.mask(target) != target for target in args.targets):
-            raise Refusal("invalid_argument", "A target holds a secret. Name its file alone.")
-        cwd = str(place.policy.root)
-        return QueueTask(
-            task_id=new_id("task"),
-            kind="check",
-            project_id=args.project_id,
-            project_path=str(place.project.path),
-            cwd=cwd,
-            thread_id=args.thread_id if place.copy else None,
-            isolation="copy" if place.copy else "none",
-            check_id=check_id,
-            prompt=Text(""),
-            fingerprint=digest(call, "check", args.project_id, cwd, check_id, args.targets),
-            targets=args.targets,
-        )
+    def admit(place: Place) -> tuple[str, Thread | None]:
+        check_id = require_check(call, place, args.check_id, args.targets)
+        return check_id, place.copy.thread if place.copy else None
 
-    task, repeated = await submit(call, await in_place(call, args, request))
+    check_id, thread = await in_place(call, args, admit)
+    task, repeated = await start_check(call, args.project_id, thread, check_id, args.targets)
     task = await wait_for(call, task.task_id, WAIT_S)
     view = fields_of(await full_view(call, task))
     return Checked(**view, deduplicated=repeated, wait_timed_out=task.outcome is None)
@@ -71,17 +55,44 @@ async def run_check(call: Call, args: RunCheck) -> Checked:
 TOOLS = [run_check]
 
 
-def require_check(place: Place, name: str) -> str:
-    """Return a check's id, or refuse one that is unknown or can't be confined. This blocks."""
+def require_check(call: Call, place: Place, name: str, targets: tuple[str, ...] = ()) -> str:
+    """Return a check's id, or refuse it if it is unknown, or can't run as asked. This blocks."""
     place.policy.admit("")
     check_id = "typecheck" if name == "check" else name
-    checks = checks_of(place.project, place.policy.root)
+    checks = checks_of(place.project, place.policy_for("package.json").root)
     if check_id not in checks:
         raise Refusal(
             "not_found",
             f"This project has no {check_id} check. It has: {listed(checks)}. The user can add "
             "one under `checks` in the config; a script that watches for changes is left out.",
         )
-    if place.project.confinement and (problem := sandbox_problem()):
+    with_targets(checks[check_id], targets, place.policy_for)
+    if any(call.masker.mask(target) != target for target in targets):
+        raise Refusal("invalid_argument", "A target holds a secret. Name its file alone.")
+    sandbox = place.project.confinement
+    if sandbox and (problem := sandbox_problem(network=sandbox.network)):
         raise Refusal("unavailable", problem)
     return check_id
+
+
+async def start_check(
+    call: Call, project_id: str, thread: Thread | None, check_id: str, targets: tuple[str, ...]
+) -> tuple[Task, bool]:
+    """Queue a check in a thread's copy, or else the project. Say whether it was there already."""
+    path = str(call.config.settings.project(project_id).path)
+    cwd = thread.cwd if thread else path
+    request = QueueTask(
+        task_id=new_id("task"),
+        kind="check",
+        project_id=project_id,
+        project_path=path,
+        cwd=cwd,
+        thread_id=thread.thread_id if thread else None,
+        isolation="copy" if thread else "none",
+        copy_root=thread.copy_root if thread else None,
+        check_id=check_id,
+        targets=targets,
+        prompt=Text(""),
+        fingerprint=digest(call, "check", project_id, cwd, check_id, targets),
+    )
+    return await submit(call, request)

@@ -1,6 +1,5 @@
 """Tools that start, wait for and stop work."""
 
-from hashlib import sha256
 from typing import Annotated
 
 import msgspec
@@ -8,13 +7,19 @@ import trio
 from msgspec import Meta
 
 from gateway.domain.commands import CloseThread, QueueTask
-from gateway.domain.states import Task
-from gateway.domain.values import Text
+from gateway.domain.values import FollowUp, Origin, Text
 from gateway.errors import Refusal
 from gateway.store.outputs import keep_text
-from gateway.store.views import TaskView, ThreadView, task_view, thread_view
+from gateway.store.views import TaskView, ThreadView, thread_view
+from gateway.text import json_length
+from gateway.tools.checks import require_check
 from gateway.tools.context import Call, new_id
 from gateway.tools.definition import Arguments, ProjectId, TaskId, ThreadId, fields_of, tool
+from gateway.tools.git import WorkingDiff
+from gateway.tools.places import InProject, Place, in_place
+from gateway.tools.waiting import brief_view, digest, full_view, review_within, submit, wait_for
+from gateway.workspace.changes import origins
+from gateway.workspace.changes.thread_copy import place_of_copy
 
 MAX_PROMPT_LENGTH = 1_000_000
 MAX_WAIT_MS = 60_000
@@ -29,55 +34,79 @@ IdempotencyKey = Annotated[
 ]
 
 
-class Submitted(TaskView):
+class Awaited(TaskView):
+    wait_timed_out: bool
+    review: WorkingDiff | None
+    check: TaskView | None
+
+
+class Started(Awaited):
     deduplicated: bool
 
 
-class CreateTask(Arguments):
+class Asking(Arguments, kw_only=True):
+    idempotency_key: IdempotencyKey = None
+    wait_ms: Annotated[int, Meta(ge=0, description="Wait for the end, like await_task.")] = 0
+    then_check: Annotated[
+        Annotated[str, Meta(max_length=200)] | None,
+        Meta(description="A check to run in the thread's folder if the task succeeds."),
+    ] = None
+
+
+class CreateTask(Asking):
     project_id: ProjectId
     agent: Annotated[str, Meta(max_length=200, description="One of the project's `agents`.")]
     prompt: Prompt
-    idempotency_key: IdempotencyKey = None
+    from_thread: Annotated[
+        Annotated[str, Meta(max_length=200)] | None,
+        Meta(description="Start from a copy of this thread's files, to review or continue them."),
+    ] = None
 
 
 @tool("Start an agent task", read_only=False, destructive=True, idempotent=False, open_world=True)
-async def create_task(call: Call, args: CreateTask) -> Submitted:
-    """Hands work to a local coding agent, in a new thread. Returns at once; then call await_task
-    until the status is neither queued nor running. To follow up, use resume_thread, which keeps
-    the agent's memory. A call equal to an unfinished task returns that task, with
-    `deduplicated: true`."""
+async def create_task(call: Call, args: CreateTask) -> Started:
+    """Hands work to a local coding agent, in a new thread. With `wait_ms` and `then_check`, one
+    call asks, tests and shows the diff. While `wait_timed_out`, or without `wait_ms`, go on with
+    await_task. To follow up, use resume_thread, which keeps the agent's memory. A call equal to an
+    unfinished task returns that task, with `deduplicated: true`."""
     settings = call.config.settings
-    agent = settings.agent(args.project_id, args.agent)
-    path, thread_id = str(settings.project(args.project_id).path), new_id("thread")
+    agent, project = settings.agent(args.project_id, args.agent), settings.project(args.project_id)
+    thread_id, from_thread = new_id("thread"), args.from_thread or None
     prompt, raw_prompt = await _keep_prompt(call, args.prompt)
+    isolation = "copy" if from_thread else agent.isolation
+    cwd, copy_root = str(project.path), None
+    if isolation == "copy":
+        cwd, copy_root = place_of_copy(call.journal.folder, project, thread_id)
     request = QueueTask(
         task_id=new_id("task"),
         kind="agent",
         project_id=args.project_id,
-        project_path=path,
-        cwd=str(call.journal.folder.copies / thread_id) if agent.isolation == "copy" else path,
+        project_path=str(project.path),
+        cwd=cwd,
         thread_id=thread_id,
         agent=args.agent,
         adapter=agent.adapter,
-        isolation=agent.isolation,
+        isolation=isolation,
+        copy_root=copy_root,
+        from_thread=from_thread,
+        origin=await _origin(call, args.project_id, from_thread) if from_thread else None,
         prompt=prompt,
         raw_prompt=raw_prompt,
         fingerprint=digest(call, "create", args.project_id, args.agent, prompt, raw_prompt),
     )
-    return await _submit(call, request, args.idempotency_key)
+    return await _start(call, request, args, from_thread)
 
 
-class ResumeThread(Arguments):
+class ResumeThread(Asking):
     thread_id: ThreadId
     prompt: Prompt
-    idempotency_key: IdempotencyKey = None
 
 
 @tool("Continue a thread", read_only=False, destructive=True, idempotent=False, open_world=True)
-async def resume_thread(call: Call, args: ResumeThread) -> Submitted:
+async def resume_thread(call: Call, args: ResumeThread) -> Started:
     """Sends a follow-up to the agent of an open thread, which remembers its earlier tasks. Also
-    works after a task failed. Returns at once with a new task, which waits its turn behind the
-    thread's others; then call await_task."""
+    works after a task failed. The new task waits its turn behind the thread's others. Otherwise it
+    works like create_task."""
     thread = await call.supervisor.thread(args.thread_id)
     prompt, raw_prompt = await _keep_prompt(call, args.prompt)
     request = QueueTask(
@@ -90,11 +119,13 @@ async def resume_thread(call: Call, args: ResumeThread) -> Submitted:
         agent=thread.agent,
         adapter=thread.adapter,
         isolation=thread.isolation,
+        copy_root=thread.copy_root,
+        from_thread=thread.from_thread,
         prompt=prompt,
         raw_prompt=raw_prompt,
         fingerprint=digest(call, "resume", thread.thread_id, prompt, raw_prompt),
     )
-    return await _submit(call, request, args.idempotency_key)
+    return await _start(call, request, args, thread.thread_id if thread.baseline else None)
 
 
 class AwaitTask(Arguments):
@@ -102,16 +133,12 @@ class AwaitTask(Arguments):
     timeout_ms: Annotated[int, Meta(ge=0, description="How long to wait; at most 60000.")] = 30_000
 
 
-class Awaited(TaskView):
-    wait_timed_out: bool
-
-
-@tool("Wait for a task", read_only=True, needs_config=False)
+@tool("Wait for a task", read_only=True)
 async def await_task(call: Call, args: AwaitTask) -> Awaited:
-    """Waits until a task finishes, and returns it with its result. `wait_timed_out: true` only
-    means that it is still going: call this again. Agents often take several minutes."""
-    task = await wait_for(call, args.task_id, min(args.timeout_ms, MAX_WAIT_MS) / 1000)
-    return Awaited(**fields_of(await full_view(call, task)), wait_timed_out=task.outcome is None)
+    """Waits until a task and its `then_check` finish, and returns the task with its result, that
+    `check`, and the `review` of its thread's copy. `wait_timed_out: true` only means that it is
+    still going: call this again. Agents often take several minutes."""
+    return await _awaited(call, args.task_id, args.timeout_ms)
 
 
 class OneTask(Arguments):
@@ -142,49 +169,58 @@ async def close_thread(call: Call, args: Close) -> ThreadView:
 TOOLS = [create_task, resume_thread, await_task, cancel_task, close_thread]
 
 
-def digest(call: Call, *parts: object) -> str:
-    """Return a hash that is equal for equal parts within one conversation."""
-    return sha256(msgspec.json.encode([call.conversation, *parts])).hexdigest()[:32]
-
-
-async def submit(call: Call, request: QueueTask) -> tuple[Task, bool]:
-    request = msgspec.structs.replace(request, call_id=call.call_id, conversation=call.conversation)
-    task, repeated = await call.supervisor.submit(request)
-    call.concerns(task)
-    return task, repeated
-
-
-async def wait_for(call: Call, task_id: str, seconds: float) -> Task:
-    async def report(task: Task) -> None:
-        await call.report_progress(task.last_step.text if task.last_step else task.status)
-
-    seconds = min(seconds, call.deadline - trio.current_time())
-    waiting = call.capacity.waiting_calls
-    if waiting.available_tokens < 1:
-        message = (
-            f"{waiting.total_tokens} calls are waiting already. Check {task_id} with get_task."
+async def _start(call: Call, request: QueueTask, args: Asking, files_of: str | None) -> Started:
+    """Submit an agent's task, and wait as asked. `files_of` is the thread whose checks count."""
+    changes: dict[str, object] = {}
+    if name := args.then_check:
+        where = InProject(project_id=request.project_id, thread_id=files_of)
+        check_id = await in_place(call, where, lambda place: require_check(call, place, name))
+        changes["then_check"] = FollowUp(new_id("task"), check_id)
+    if args.then_check or request.from_thread:
+        changes["fingerprint"] = digest(
+            call, request.fingerprint, args.then_check, request.from_thread
         )
-        raise Refusal("limit", message)
-    waiting.acquire_nowait()
-    try:
-        return await call.supervisor.wait(task_id, seconds, report)
-    finally:
-        waiting.release()
+    if args.idempotency_key:
+        changes["repeat_key"] = digest(call, "key", args.idempotency_key)
+    task, repeated = await submit(call, msgspec.structs.replace(request, **changes))
+    if args.wait_ms:
+        awaited = await _awaited(call, task.task_id, args.wait_ms)
+        return Started(**fields_of(awaited), deduplicated=repeated)
+    view = fields_of(await full_view(call, task))
+    return Started(**view, wait_timed_out=False, review=None, check=None, deduplicated=repeated)
 
 
-async def full_view(call: Call, task: Task) -> TaskView:
-    call.concerns(task)
-    blobs = call.journal.folder.blobs
-    if task.outcome and task.outcome.result and task.outcome.result.blob:
-        return await trio.to_thread.run_sync(task_view, task, blobs)
-    return task_view(task, blobs)
+async def _awaited(call: Call, task_id: str, timeout_ms: int) -> Awaited:
+    deadline = min(trio.current_time() + min(timeout_ms, MAX_WAIT_MS) / 1000, call.deadline)
+    task = last = await wait_for(call, task_id, deadline - trio.current_time())
+    check = None
+    follow_up = task.request.then_check if task.status == "succeeded" else None
+    if follow_up and await call.supervisor.has_task(follow_up.task_id):  # a close forestalls it
+        last = await wait_for(call, follow_up.task_id, deadline - trio.current_time())
+        check = await brief_view(call, last)
+    view, review = await full_view(call, task), None
+    if task.outcome and task.request.isolation == "copy" and (thread_id := task.request.thread_id):
+        problem = "There was no time left."
+        with trio.move_on_at(call.deadline):
+            try:
+                review = await review_within(call, thread_id, json_length([view, check]))
+                problem = ""
+            except Refusal as refusal:
+                problem = refusal.message
+        if problem:
+            view.note = f"{view.note or ''} No review; use git_diff. {problem}".strip()
+    return Awaited(**fields_of(view), wait_timed_out=not last.outcome, review=review, check=check)
 
 
-async def _submit(call: Call, request: QueueTask, key: str | None) -> Submitted:
-    if key:
-        request = msgspec.structs.replace(request, repeat_key=digest(call, "key", key))
-    task, repeated = await submit(call, request)
-    return Submitted(**fields_of(await full_view(call, task)), deduplicated=repeated)
+async def _origin(call: Call, project_id: str, thread_id: str) -> Origin | None:
+    """Record a thread's files for a new one to start from. Those of the project need no record."""
+
+    def capture(place: Place) -> Origin | None:
+        if place.copy and (busy := place.copy.thread.unfinished):
+            raise Refusal("conflict", f"That thread is busy. Await {busy[-1]} first.")
+        return origins.capture(place.copy) if place.copy else None
+
+    return await in_place(call, InProject(project_id=project_id, thread_id=thread_id), capture)
 
 
 async def _keep_prompt(call: Call, prompt: str) -> tuple[Text, str | None]:

@@ -1,7 +1,10 @@
 """Tools that list, read and search a project's files."""
 
+import heapq
+import os
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from itertools import islice
+from itertools import groupby, islice
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -10,7 +13,15 @@ from gateway.errors import Refusal
 from gateway.tools.context import Call
 from gateway.tools.definition import tool
 from gateway.tools.paging import PAGE_BUDGET, Cursor, from_cursor, page, to_cursor
-from gateway.tools.places import InProject, LineNumber, Place, RelativePath, check_range, in_place
+from gateway.tools.places import (
+    InProject,
+    Layer,
+    LineNumber,
+    Place,
+    RelativePath,
+    check_range,
+    in_place,
+)
 from gateway.workspace.files import paths, search
 from gateway.workspace.files.listing import Entry, Listing
 from gateway.workspace.files.reading import read_lines
@@ -55,12 +66,26 @@ async def list_files(call: Call, args: ListFiles) -> Entries:
     def work(place: Place) -> Entries:
         folder = place.policy.admit(args.relative_path)
         with ExitStack() as stack:
-            rules = None if git_problem() else stack.enter_context(place.rules())
-            found = Listing(place.policy, rules).entries(folder, depth, globs)
+            found = _entries(stack, place.layers(), folder, depth, globs)
             entries, more = page(islice(found, skip, None), MAX_ENTRIES)
         return Entries(entries, more, to_cursor("files", skip + len(entries)) if more else None)
 
     return await in_place(call, args, work)
+
+
+def _entries(
+    stack: ExitStack, layers: list[Layer], folder: str, depth: int, globs: list[str] | None
+) -> Iterator[Entry]:
+    """List a folder in every layer that has it, as one listing."""
+    having = [layer for layer in layers if os.path.lexists(layer.policy.root / folder)]
+
+    def listed(layer: Layer) -> Iterator[Entry]:
+        rules = None if git_problem() else stack.enter_context(layer.rules())
+        found = Listing(layer.policy, rules).entries(folder, depth, globs)
+        return (entry for entry in found if entry.path not in layer.replaced)
+
+    merged = heapq.merge(*map(listed, having or layers[:1]), key=lambda e: e.path.split("/"))
+    return (next(same) for _, same in groupby(merged, lambda entry: entry.path))
 
 
 class ReadFile(InProject):
@@ -88,7 +113,8 @@ async def read_file(call: Call, args: ReadFile) -> FileLines:
 
     def work(place: Place) -> FileLines:
         path = place.policy.admit(args.relative_path, is_file=True)
-        with place.policy.open(path) as file:
+        policy = place.policy_for(path)
+        with policy.open(path) as file:
             part = read_lines(file, args.start_line, args.end_line, PAGE_BUDGET, call.config.masker)
         note = (
             f"Go on with start_line={part.end_line + 1}."
@@ -98,7 +124,7 @@ async def read_file(call: Call, args: ReadFile) -> FileLines:
         if part.line_is_cut:
             note = f"Line {part.end_line} is too long, and only its start is shown. {note}".strip()
         name = paths.shown(path)
-        call.files += [name, paths.shown(place.policy.follow(path))]
+        call.files += [name, paths.shown(policy.follow(path))]
         return FileLines(
             name,
             part.content,
@@ -150,10 +176,16 @@ async def search_code(call: Call, args: SearchCode) -> Matches:
 
     def work(place: Place) -> Matches:
         place.policy.admit("")
-        with (
-            place.rules() as git,
-            closing(search.search(git, place.policy, query, call.config.masker)) as found,
-        ):
+
+        def in_every_layer() -> Generator[search.Match]:
+            for layer in place.layers():
+                with (
+                    layer.rules() as git,
+                    closing(search.search(git, layer.policy, query, call.config.masker)) as found,
+                ):
+                    yield from (match for match in found if match.path not in layer.replaced)
+
+        with closing(in_every_layer()) as found:
             matches, more = page(islice(found, skip, None), limit)
         call.files += [match.path for match in matches]
         cursor = to_cursor("search", skip + len(matches)) if more else None

@@ -13,6 +13,7 @@ from gateway.tools.context import Call
 from gateway.tools.definition import fields_of, tool
 from gateway.tools.paging import PAGE_BUDGET, Cursor, from_cursor, page, to_cursor
 from gateway.tools.places import InProject, LineNumber, Place, RelativePath, check_range, in_place
+from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.files import paths
 from gateway.workspace.files.policy import Policy
 from gateway.workspace.files.reading import read_lines
@@ -105,26 +106,11 @@ async def git_diff(call: Call, args: GitDiff) -> WorkingDiff:
     apply_thread needs; `ignored` names new files there that no apply will bring over."""
 
     def work(place: Place) -> WorkingDiff:
-        request = diff_request(call, place.policy, args.relative_path, args.max_chars, args.cursor)
         if place.copy:
             if args.base != "HEAD":
                 raise Refusal("invalid_argument", "In a thread's copy, leave `base` out.")
-            found = place.copy.review()
-            masker = call.config.masker.also(dotenv_secrets(place.project.path))
-            diff = as_diff(
-                call,
-                *diffs.read_page(found.comparison, place.policy, replace(request, masker=masker)),
-            )
-            unrecorded = place.copy.snapshots.unrecorded()
-            allowed = (
-                p
-                for p in unrecorded
-                if not place.policy.blocks(p.rstrip("/"), is_file=p[-1] != "/")
-            )
-            ignored, _ = page(map(paths.shown, allowed), 50, 2000)
-            return WorkingDiff(
-                **fields_of(diff), base_commit=None, revision=found.revision, ignored=ignored
-            )
+            return review_of(call, place.copy, args.max_chars, args.relative_path, args.cursor)
+        request = diff_request(call, place.policy, args.relative_path, args.max_chars, args.cursor)
         repository = place.repository()
         base = repository.head() if args.base == "HEAD" else repository.merge_base(args.base)
         with diffs.against_working_tree(repository, base or repository.empty_tree()) as comparison:
@@ -223,7 +209,7 @@ async def git_blame(call: Call, args: GitBlame) -> Blame:
     def work(place: Place) -> Blame:
         path = place.policy.follow(place.policy.admit(args.relative_path, is_file=True))
         repository = place.repository()
-        with place.policy.open(path) as file:
+        with place.policy_for(path).open(path) as file:
             content = file.read(MAX_BLAME_BYTES + 1)
             if len(content) > MAX_BLAME_BYTES:
                 raise Refusal("limit", "This file is too large to blame. Use git_log on it.")
@@ -244,6 +230,22 @@ async def git_blame(call: Call, args: GitBlame) -> Blame:
 
 
 TOOLS = [git_status, git_diff, git_log, git_show, git_blame]
+
+
+def review_of(
+    call: Call, copy: ThreadCopy, max_chars: int, path: str = ".", cursor: str | None = None
+) -> WorkingDiff:
+    """Return a page of a copy's unapplied changes, and their revision. This blocks."""
+    found, policy = copy.review(), copy.policy
+    masker = call.config.masker.also(dotenv_secrets(copy.project.path))
+    request = replace(diff_request(call, policy, path, max_chars, cursor), masker=masker)
+    diff = as_diff(call, *diffs.read_page(found.comparison, policy, request))
+    unrecorded = [] if copy.thread.is_partial else copy.snapshots.unrecorded()
+    allowed = (p for p in unrecorded if not policy.blocks(p.rstrip("/"), is_file=p[-1] != "/"))
+    ignored, _ = page(map(paths.shown, allowed), 50, 2000)
+    return WorkingDiff(
+        **fields_of(diff), base_commit=None, revision=found.revision, ignored=ignored
+    )
 
 
 def diff_request(

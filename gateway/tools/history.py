@@ -17,8 +17,9 @@ from gateway.store.views import TaskView, ThreadView, task_view, thread_view
 from gateway.text import encodable, fit, json_length
 from gateway.tools.context import Call
 from gateway.tools.definition import Arguments, ProjectId, TaskId, ThreadId, fields_of, tool
-from gateway.tools.delegation import OneTask, full_view
+from gateway.tools.delegation import OneTask
 from gateway.tools.paging import PAGE_BUDGET, Cursor, from_cursor, page, to_cursor
+from gateway.tools.waiting import full_view
 
 MAX_LISTED = 100
 MAX_STEPS_A_PAGE = 200

@@ -130,7 +130,7 @@ def tools_of(agent: str, settings: Mailbox) -> list[Tool]:
             )
         subject = one_line(args.subject or "") or f"Message from {settings.sender}"
         masker = call.masker.also([chat.session_id])
-        command = mailbox.Send(chat, subject, args.message, masker, call.call_id)
+        command = mailbox.SendMail(chat, subject, args.message, masker, call.call_id)
         sent = await call.mailboxes.send(command)
         return Sent(sent.id, chat.mailbox, sent.was_sent_before)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
@@ -10,6 +11,7 @@ from gateway.errors import Refusal
 from gateway.settings import Project
 from gateway.tools.context import Call
 from gateway.tools.definition import Arguments, ProjectId
+from gateway.workspace.changes.drafts import Draft
 from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.files.policy import Policy
 from gateway.workspace.git.command import Git
@@ -30,20 +32,40 @@ class InProject(Arguments, kw_only=True):
 
 
 class Place(Struct, frozen=True):
+    """This is where a tool looks: the project, a copy, or the project with a draft laid over it."""
+
     project: Project
-    policy: Policy  # of the folder to look in
-    copy: ThreadCopy | None  # if that folder is a thread's copy
+    policy: Policy  # of the folder to look in, which for a draft is the project's
+    copy: ThreadCopy | None = None
+    draft: Draft | None = None
 
     def repository(self) -> Repository:
         """Return the project's own repository, which all history comes from."""
         self.policy.admit("")
         return find_repository(self.project.path)
 
-    def rules(self) -> AbstractContextManager[Git]:
-        """Give git with the folder's ignore rules. A copy's own `.git` is never trusted."""
-        if self.copy:
-            return nullcontext(self.copy.snapshots.git)
-        return git_for_files(self.policy.root)
+    def policy_for(self, path: str) -> Policy:
+        """Return the policy of the folder that holds this file."""
+        return self.draft.policy_for(path) if self.draft else self.policy
+
+    def layers(self) -> list["Layer"]:
+        """Return the folders whose files, taken together, are what this place holds."""
+        if self.copy is None:
+            return [Layer(self.policy, partial(git_for_files, self.policy.root))]
+        git = self.copy.snapshots.git
+        own = Layer(self.copy.policy, lambda: nullcontext(git))
+        if self.draft is None:
+            return [own]
+        return [
+            own,
+            Layer(self.policy, partial(git_for_files, self.policy.root), self.draft.touched),
+        ]
+
+
+class Layer(Struct, frozen=True):
+    policy: Policy
+    rules: Callable[[], AbstractContextManager[Git]]  # never a copy's own `.git`
+    replaced: frozenset[str] = frozenset()  # the files that a draft has its own version of
 
 
 async def in_place(call: Call, args: InProject, work: Callable[[Place], T]) -> T:
@@ -56,10 +78,13 @@ async def in_place(call: Call, args: InProject, work: Callable[[Place], T]) -> T
         raise Refusal("invalid_argument", message)
 
     def run() -> T:
+        original = call.workspaces.policy(project, project.path)
         if thread is None or thread.isolation != "copy":
-            return work(Place(project, call.workspaces.policy(project, project.path), None))
+            return work(Place(project, original))
         copy = ThreadCopy(call.workspaces, settings, thread)
         copy.require_baseline()
+        if thread.is_partial:
+            return work(Place(project, original, copy, Draft.of(copy)))
         return work(Place(project, copy.policy, copy))
 
     return await call.in_project_thread(run)

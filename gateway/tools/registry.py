@@ -1,7 +1,18 @@
 """Which tools a config brings, and what the model is told about them."""
 
 from gateway.settings import Settings
-from gateway.tools import catalog, changes, checks, delegation, files, git, history, mail, updates
+from gateway.tools import (
+    catalog,
+    changes,
+    checks,
+    delegation,
+    editing,
+    files,
+    git,
+    history,
+    mail,
+    updates,
+)
 from gateway.tools.definition import Tool
 
 _PROJECTS = """\
@@ -10,15 +21,15 @@ question, look for yourself with list_files, search_code, read_file and the git 
 instant and free. Secret files are off limits; don't try to reach them another way."""
 
 _AGENTS = """\
-run_check runs a project's tests or lint. For larger work, delegate: create_task returns at once, \
-so call await_task until the status is neither queued nor running. Agents can take minutes; \
-`wait_timed_out` is no failure, and no reason to create the task again. Follow up with \
-resume_thread, which keeps the agent's memory. An agent sees only its prompt and the project, not \
-this chat. Tasks outlive this chat; list_tasks finds them again.
+To change a few lines, call edit_files: with `then_check`, `apply` and `commit_message`, that one \
+call edits, tests and commits. Without `apply` it gives a draft and its review, for apply_thread.
 
-An agent with `isolation: copy` changes only a private copy. Review it with git_diff and its \
-`thread_id`, test it with run_check and that `thread_id`, and if the user agrees, pass the diff's \
-`revision` to apply_thread. Then close_thread."""
+For larger work, delegate: create_task with `wait_ms` and `then_check` returns the answer, the \
+check and the review. Agents can take minutes; on `wait_timed_out` call await_task, and don't \
+create the task again. If the user agrees, pass the review's `revision` to apply_thread, with \
+`commit_message` and `close`. After a conflict, use refresh_thread. Follow up with resume_thread. \
+An agent sees only its prompt and the project, not this chat. Tasks outlive this chat; get_updates \
+says what has finished and what waits."""
 
 _MAIL = """\
 The tools that end in _status and _replies check for and read mail from a long-running agent. Each \
@@ -33,7 +44,7 @@ def tools_for(settings: Settings) -> list[Tool]:
     families = (
         ()
         if _is_mail_only(settings)
-        else (catalog, files, git, checks, delegation, updates, history, changes)
+        else (catalog, files, git, checks, delegation, history, editing, changes, updates)
     )
     tools = [tool for family in families for tool in family.TOOLS]
     return tools + [tool for pair in settings.mailboxes.items() for tool in mail.tools_of(*pair)]

@@ -1,7 +1,7 @@
 """A check's targets: the files or tests that a caller picks, and their place in the command."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gateway.errors import Refusal
 from gateway.workspace.files.policy import Policy, unreadable
@@ -15,7 +15,9 @@ def takes_targets(argv: Sequence[str]) -> bool:
     return PLACEHOLDER in argv[1:]
 
 
-def with_targets(argv: Sequence[str], targets: Sequence[str], policy: Policy) -> tuple[str, ...]:
+def with_targets(
+    argv: Sequence[str], targets: Sequence[str], policy_for: Callable[[str], Policy]
+) -> tuple[str, ...]:
     """Return a check's command with its placeholder filled, or refuse a target. This blocks."""
     if targets and not takes_targets(argv):
         raise Refusal(
@@ -23,12 +25,12 @@ def with_targets(argv: Sequence[str], targets: Sequence[str], policy: Policy) ->
             "This check takes no targets. Run it without, or ask the user to add "
             f'"{PLACEHOLDER}" to its command in the config.',
         )
-    admitted = [_admitted(target, policy) for target in targets]
+    admitted = [_admitted(target, policy_for) for target in targets]
     filled = (admitted if argument == PLACEHOLDER else [argument] for argument in argv[1:])
     return (argv[0], *(word for words in filled for word in words))
 
 
-def _admitted(target: str, policy: Policy) -> str:
+def _admitted(target: str, policy_for: Callable[[str], Policy]) -> str:
     given, mark, name = target.partition("::")
     if not given.strip() or given.lstrip().startswith(_OPTION_MARKS) or not target.isprintable():
         raise Refusal(
@@ -36,6 +38,7 @@ def _admitted(target: str, policy: Policy) -> str:
             f"{target!r} is not a target. Give a path such as tests/test_cart.py, with an optional "
             "::name after it. Flags and @files can't be passed; write a name like those as ./name.",
         )
+    policy = policy_for(given)
     path = policy.admit(given)
     try:
         os.stat(policy.root / policy.follow(path, is_file=not os.path.isdir(policy.root / path)))

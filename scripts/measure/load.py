@@ -48,6 +48,8 @@ class Ledger:
     replies: Counter[str] = field(default_factory=Counter)
     sent: list[str] = field(default_factory=list)
     applied: list[str] = field(default_factory=list)
+    commits: dict[str, str] = field(default_factory=dict)  # each commit's message, by its id
+    refreshes: list[str] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)
     # When a client first asked to cancel each task or close each thread, answered or not.
     withdrawn: dict[str, str] = field(default_factory=dict)
@@ -61,6 +63,7 @@ class Visitor:
         self._session = f"chat {chance.random()}"
         self._task: rig.Json | None = None
         self._unanswered: rig.Json | None = None
+        self._unanswered_edit: str | None = None
 
     def visit(self, port: int) -> None:
         """Until the gateway dies."""
@@ -120,11 +123,34 @@ class Visitor:
         self._ledger.withdrawn.setdefault(task["thread_id"], eventlog.timestamp())
         self._call("close_thread", thread_id=task["thread_id"], discard=True)
 
+    def _edit(self) -> None:
+        """Commit three new files: in one call, or by way of a draft and a refresh."""
+        # After a crash it sends the one call again, as ChatGPT would.
+        is_repeat, name = bool(self._unanswered_edit), f"edit_{self._chance.getrandbits(64):x}"
+        name, self._unanswered_edit = self._unanswered_edit or name, None
+        edits = [{"relative_path": f"{name}.{part}", "content": name} for part in "abc"]
+        request = {"project_id": "shop", "edits": edits}
+        if is_repeat or self._chance.random() < 0.5:
+            try:
+                done = self._call("edit_files", **request, apply=True, commit_message=name)
+            except OSError:
+                self._unanswered_edit = name
+                raise
+        else:
+            thread_id = self._call("edit_files", **request)["thread_id"]
+            revision = self._call("refresh_thread", thread_id=thread_id)["review"]["revision"]
+            self._ledger.refreshes.append(thread_id)
+            options = {"revision": revision, "commit_message": name, "close": True}
+            done = self._call("apply_thread", thread_id=thread_id, **options)
+        self._ledger.commits[done["commit"]] = name
+
     def _check(self, **place: str) -> None:
         check_id = self._chance.choice(["test", "lint"])
         self._call("run_check", project_id="shop", check_id=check_id, **place)
 
     def _look(self) -> None:
+        if self._unanswered_edit or self._chance.random() < 0.1:
+            self._edit()
         if self._chance.random() < 0.03:
             self._check()
         if self._chance.random() < 0.1:

@@ -142,17 +142,19 @@ def gateway(
     folder: Path,
     projects: dict[str, Path] | None = None,
     checks: dict[str, list[str]] | None = None,
+    powers: Json | None = None,
     **settings: Any,
 ) -> Server:
     """Start a gateway with its state in `folder`, the project `plain` and the agent `echo`.
 
-    Every project gets the `checks`. `settings` replace top-level keys of the config.
+    Every project gets the `checks` and `powers`. `settings` replace top-level keys of the config.
     """
     (folder / "plain").mkdir(parents=True, exist_ok=True)
     paths = {"plain": folder / "plain", **(projects or {})}
     config = {
         "projects": {
-            name: {"path": str(path), "checks": checks or True} for name, path in paths.items()
+            name: {"path": str(path), "checks": checks or True, **(powers or {})}
+            for name, path in paths.items()
         },
         "agents": {"echo": {"adapter": "text", "command": ECHO}},
     }

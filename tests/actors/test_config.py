@@ -15,6 +15,7 @@ from tests.support.site import eventually
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr(config, "REST_S", 0.02)
+    monkeypatch.setattr(config, "REST_IF_SHORT_S", 0.02)
     monkeypatch.setattr(config, "LOOK_EVERY_S", 0.02)
 
 
@@ -44,14 +45,16 @@ async def test_a_tightened_config_binds_the_very_next_call(site, monkeypatch, by
     assert [event["projects"] for event in site.events("config_loaded")] == [["shop"], ["other"]]
 
 
-@pytest.mark.parametrize("mistake", ["projects:\n  shop: {pth: x}\n", "", None])
-async def test_a_mistake_changes_nothing_and_is_reported_once(site, local, monkeypatch, mistake):
-    monkeypatch.setattr(config, "REST_MID_LINE_S", 0.02)
+@pytest.mark.parametrize(
+    "mistake", ["projects:\n  shop: {pth: x}\n", "agents:\n  a: {env: KEY=new-secret}\n", "", None]
+)
+async def test_a_mistake_changes_nothing_and_is_reported_once(site, local, mistake):
     write(site.project, {"notes.txt": "text"})
     site.config.unlink() if mistake is None else site.config.write_text(mistake)
     assert [await read(local), await read(local)] == ["text", "text"]
     [rejected] = site.events("config_rejected")
     assert str(site.config) in rejected["problem"]
+    assert "new-secret" not in rejected["problem"]
     site.settings["projects"]["shop"]["deny"] = ["*.txt"]
     site.write_config()
     assert await read(local) == "denied"
@@ -112,5 +115,7 @@ def test_a_served_gateway_offers_the_new_tools_and_reports_on_its_console(site, 
     assert "create_task" not in guide["instructions"]
     eventually(lambda: "Reloaded" in gateway.output() and "server.port" in gateway.output())
     eventually(lambda: '"read_only":true' in (site.state / "address.json").read_text())
+    site.config.write_text(f"projects:\n  shop: {{path: {'x' * 300}}}\n")
+    assert "projects" in gateway.call("list_projects")
     site.config.write_text("projects:\n  shop: {pth: x}\n")
     eventually(lambda: "Did you mean `path`?" in gateway.output())

@@ -106,13 +106,39 @@ def test_stop_ends_what_a_crashed_gateway_left_and_starts_nothing(site, serve):
     gateway.kill()
     (site.project / "go").touch()
     eventually(lambda: not is_alive(site.notes("done")[0]))
-    site.config.write_text("projects: [broken")
 
-    assert site.run("stop").returncode == 0
+    assert site.run("stop", env={"AGENTS_MCP_CONFIG": str(site.root / "other")}).returncode == 0
     assert not any(map(is_alive, site.notes("pids")))
     assert not any(is_alive(event["pid"]) for event in site.events("runner_started"))
     assert sorted(e["status"] for e in site.events("task_finished")) == ["interrupted", "succeeded"]
     assert site.notes("ran") == []
+
+
+@pytest.mark.parametrize("trouble", ["config", *["disk"] * (sys.platform == "linux")])
+async def test_stop_ends_the_processes_even_where_it_cannot_record_that(site, trouble):
+    task = await leave_running(site, "pid pids\nwait never")
+    await until(lambda: site.notes("pids"))
+    if trouble == "config":
+        site.config.write_text("projects: [broken")
+    else:
+        full = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (1, 1)); import gateway.__main__"
+        site.command = [sys.executable, "-B", "-c", full]
+    site.env["AGENTS_MCP_CONFIG"] = str(site.config)
+    assert "next start will record" in site.run("stop").stderr
+    assert not any(map(is_alive, site.notes("pids")))
+    assert (await outcome(site, task))["status"] == "interrupted"
+
+
+@pytest.mark.parametrize("afterwards", ["say second", "sleep 0"])
+async def test_a_deleted_capture_is_never_taken_for_the_result(site, local, afterwards):
+    task = await local.create(f"say first\nwait go\n{afterwards}")
+    capture = site.state / "spools" / f"{task['task_id']}.stdout.masked"
+    await until(lambda: capture.exists() and capture.stat().st_size)
+    await local.call("list_agents")
+    capture.with_suffix("").unlink()
+    (site.project / "go").touch()
+    done = await local.finish(task)
+    assert (done["status"], "cut or deleted" in done["note"]) == ("interrupted", True)
 
 
 async def test_a_check_goes_on_too(site):
@@ -164,9 +190,9 @@ async def test_a_damaged_spool_is_never_taken_for_the_result(site, damage):
 async def test_a_run_whose_spool_is_deleted_under_it_is_ended(site, local):
     task = await local.create("say so far\ndetach pids\npid pids\nwait never")
     await until(lambda: len(site.notes("pids")) == 2)
-    for path in (site.state / "spools").iterdir():
-        path.unlink()
+    (site.state / "spools").rename(site.root / "gone")
     assert (await local.finish(task))["status"] == "interrupted"
+    assert (await local.do("say next"))["result"] == "next\n"
     assert not any(map(is_alive, [*site.notes("pids"), runner_of(site)]))
 
 
@@ -201,7 +227,7 @@ import gateway.__main__
 """
 
 
-@pytest.mark.parametrize("before", ["_adopt", "_orders"])
+@pytest.mark.parametrize("before", ["_mark_runner", "_orders"])
 def test_a_crash_while_a_runner_starts_runs_the_program_exactly_once(site, serve, before):
     gateway = serve(command=[sys.executable, "-c", DIE.format(before)])
     with suppress(httpx2.TransportError, ValueError):
@@ -211,14 +237,17 @@ def test_a_crash_while_a_runner_starts_runs_the_program_exactly_once(site, serve
     assert site.notes("ran") == ["once"]
 
 
-async def test_a_secret_that_has_left_the_config_is_still_masked(site):
+@needs_git
+async def test_a_secret_that_has_left_the_config_is_still_masked(site, repo):
     site.settings["agents"]["puppet"]["env"] = {"MY_KEY": "key-of-the-old-config"}
-    task = await leave_running(site, "wait go\nenv")
+    task = await leave_running(
+        site, "wait go\nenv\npython Path('f').write_text(os.environ['MY_KEY'])"
+    )
     assert not any(b"key-of-the" in path.read_bytes() for path in site.state.glob("spools/*"))
     await let_finish(site)
     del site.settings["agents"]["puppet"]
     assert "MY_KEY=[masked]" in (await outcome(site, task))["result"]
-    assert "key-of-the" not in str(site.events())
+    assert "key-of-the" not in str(site.events()) + site.run("show", task["task_id"]).stdout
 
 
 @needs_git

@@ -15,7 +15,16 @@ from gateway.domain import events as ev
 from gateway.domain.decide import TASK_TRANSITIONS, THREAD_TRANSITIONS, NotYet, decide
 from gateway.domain.evolve import evolve
 from gateway.domain.states import Stamp, State
-from gateway.domain.values import FoundStep, Program, TaskError, Text, Usage
+from gateway.domain.values import (
+    Changes,
+    FollowUp,
+    FoundStep,
+    Output,
+    Program,
+    TaskError,
+    Text,
+    Usage,
+)
 from gateway.errors import Refusal
 from tests.support.events import queued, started
 from tests.support.site import ROOT
@@ -160,8 +169,22 @@ TASKS = st.sampled_from("abcd")
 ANY_COMMAND = {
     cmd.QueueTask: st.builds(queue, TASKS, st.sampled_from(["agent", "agent", "check"])),
     cmd.CancelTask: st.builds(cmd.CancelTask, TASKS, st.just("call")),
-    cmd.ApplyThread: st.builds(cmd.ApplyThread, st.sampled_from("12"), st.just("call")),
+    cmd.ApplyThread: st.builds(
+        cmd.ApplyThread, st.sampled_from("12"), st.just("call"), close=st.booleans()
+    ),
     cmd.CloseThread: st.builds(cmd.CloseThread, st.booleans(), st.just("call")),
+    cmd.OpenDraft: st.just(cmd.OpenDraft(*IDS, "/shop", "/copy", "Edit")),
+    cmd.EditFiles: st.builds(
+        cmd.EditFiles,
+        st.just(Output("", "", 0)),
+        st.sampled_from("12"),
+        st.just("c"),
+        st.just(NOON),
+    ),
+    cmd.RefreshThread: st.just(cmd.RefreshThread("call")),
+    cmd.StartEdit: st.just(cmd.StartEdit("tree", Changes())),
+    cmd.RefuseEdit: st.just(cmd.RefuseEdit("conflict", "")),
+    cmd.FinishEdit: st.builds(cmd.FinishEdit, st.sampled_from([None, "problem"])),
     cmd.Recover: st.builds(cmd.Recover, st.sampled_from([NOON, NOON + timedelta(days=2)])),
     cmd.Interrupt: st.just(cmd.Interrupt()),
     cmd.StartTask: st.builds(cmd.StartTask, TASKS, st.just(PROGRAM)),
@@ -187,14 +210,20 @@ ANY_COMMAND = {
     cmd.FinishApply: st.builds(cmd.FinishApply, st.sampled_from([None, "problem"])),
     cmd.ContinueClose: st.builds(cmd.ContinueClose, st.booleans(), st.sampled_from([None, "no"])),
 }
-OPENINGS = [IN_COPY[:1], IN_COPY, [*IN_COPY, DONE]]
+OPENINGS = [
+    [],
+    IN_COPY[:1],
+    IN_COPY,
+    [*IN_COPY, DONE],
+    [queued("a", isolation="copy", then_check=FollowUp("d", "test")), started("a")],
+]
 
 
 def test_no_commands_lead_outside_the_tables_and_every_transition_is_reached():
     assert ANY_COMMAND.keys() == set(cmd.Command.__args__)
-    reached = {("task", "new", ev.TaskQueued), ("thread", "new", ev.TaskQueued)}
+    reached = set()
 
-    @settings(max_examples=300)
+    @settings(max_examples=500)
     @for_any(
         st.sampled_from(OPENINGS),
         st.lists(st.one_of(*ANY_COMMAND.values()), min_size=60, max_size=60),
@@ -202,6 +231,8 @@ def test_no_commands_lead_outside_the_tables_and_every_transition_is_reached():
     def walk(opening, commands):
         state, seq = given(*opening), len(opening)
         for command in commands:
+            if state.thread is None and getattr(command, "kind", None) == "check":
+                continue  # a check opens no thread
             try:
                 events = decide(state, command)
             except (Refusal, NotYet):
@@ -237,10 +268,12 @@ def follow_tables(before, event, after):
 
 
 def assert_sound(state):
+    if state.thread is None:
+        return
     running = [task for task in state.unfinished if task.started]
     assert running == state.unfinished[: len(running)] == running[:1]
     assert state.thread.unfinished == tuple(task.task_id for task in state.unfinished)
-    assert not (state.thread_phase == "applying" and running)
+    assert not (state.thread_phase in ("editing", "applying") and running)
     assert not (state.thread_phase == "closed" and state.unfinished)
     # Nothing is ever left waiting with no effect that would move it on.
     assert bool(fx.effects(state)) == bool(state.unfinished or state.thread_phase != "open")

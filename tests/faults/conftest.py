@@ -5,7 +5,7 @@ import trio
 
 from gateway.actors import runs, task
 from gateway.runner import spool
-from gateway.runner.client import Ending, News
+from gateway.runner.client import Ending, SpoolRead
 
 
 class Processes:
@@ -48,9 +48,9 @@ class FakeRunner:
     def read(self):
         printed = self._processes.printed.get(self._task_id)
         if printed is None:
-            return News([], Ending("abandoned"))
+            return SpoolRead([], Ending("abandoned"))
         records, self._has_read = [] if self._has_read else [(spool.STDOUT, printed)], True
-        return News(records, self._processes.endings.get(self._task_id))
+        return SpoolRead(records, self._processes.endings.get(self._task_id))
 
     async def pause(self):
         if self._must_stop:
@@ -64,6 +64,7 @@ class FakeRunner:
 
     def stop(self):
         self._must_stop = True
+        return True
 
 
 @pytest.fixture

@@ -44,3 +44,22 @@ def test_write_review_check_resume_apply_and_close(site, repo, cli, start):
     assert after == before
     client.call("close_thread", thread_id=task["thread_id"])
     assert not Path(task["cwd"]).exists()
+
+
+def test_a_fix_is_asked_for_tested_reviewed_and_committed_in_two_calls(site, repo, cli, start):
+    repo.commit({"README.md": "hello\n"})
+    for key in ("user.name", "user.email"):
+        repo.git("config", key, "test")
+    agent = cli.add_agent(commented_agents()[f"{cli.name}-write"]["args"], isolation="copy")
+    check = {"test": [sys.executable, "-c", "open('a.txt')"]}
+    site.settings["projects"]["shop"] |= {"checks": check, "commit": True, "sandbox": True}
+    client = start()
+
+    request = {"prompt": "WRITE a.txt fixed", "then_check": "test", "wait_ms": 60_000}
+    task = client.call("create_task", project_id="shop", agent=agent, **request)
+    assert (task["check"]["status"], task["check"]["sandbox"]) == ("succeeded", "bubblewrap")
+    assert task["review"]["diff"].endswith("+fixed\n")
+    options = {"revision": task["review"]["revision"], "commit_message": "Fix", "close": True}
+    done = client.call("apply_thread", thread_id=task["thread_id"], **options)
+    assert (done["commit"], done["closed"]) == (repo.git("rev-parse", "HEAD"), True)
+    assert (repo.git("show", "HEAD:a.txt"), repo.git("status", "--short")) == ("fixed", "")

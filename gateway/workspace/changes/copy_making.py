@@ -87,10 +87,6 @@ class CopyMaker(Struct, frozen=True):
         copy = self.copy
         return changed_manifests(copy.original_root, copy.root, copy.thread.dependencies)
 
-    def changed_names(self) -> list[str]:
-        """Return the paths with unapplied changes, blocked ones too. No new file is read."""
-        return self.copy.snapshots.changed_since(self.copy.require_baseline())
-
     def discard(self) -> None:
         state = self.copy.workspaces.state
         for parent in (state.copies, state.snapshots):

@@ -12,8 +12,10 @@ from gateway.errors import Refusal
 from gateway.masking import Masker, StreamMasker, may_be_key_material
 from gateway.settings import Settings
 from gateway.store import outputs
+from gateway.store.folder import StateFolder
 from gateway.workspace.changes.snapshots import nul_separated
 from gateway.workspace.files import paths
+from gateway.workspace.files.policy import Policy
 from gateway.workspace.files.secrets import dotenv_secrets
 from gateway.workspace.git import patches
 from gateway.workspace.git.diffs import Comparison, visible
@@ -71,14 +73,22 @@ class Recorder(Struct, frozen=True):
         workspaces, request = self.workspaces, self.request
         project, folder = self.settings.project(request.project_id), Path(request.cwd)
         comparison = workspaces.snapshots(project, folder).compare(before, after)
-        shown, hidden = visible(comparison.changes(), workspaces.policy(project, folder), "")
-        with comparison.patch("--binary") as exact:
-            masked = _masked_patch(comparison, shown, masker)
-            patch = outputs.keep_streams(workspaces.state, request.task_id, exact, masked)
-        names = [masker.mask(paths.shown(name)) for change in shown for name in change.names]
-        fields = nul_separated(field for c in shown for field in (c.status, *reversed(c.names)))
-        listing = workspaces.state.blobs.put(fields)
-        return Changes(tuple(sorted(names)[:MOST_NAMED]), len(names), hidden, patch, listing)
+        policy = workspaces.policy(project, folder)
+        return record(comparison, policy, workspaces.state, request.task_id, masker)
+
+
+def record(
+    comparison: Comparison, policy: Policy, state: StateFolder, owner_id: str, masker: Masker
+) -> Changes:
+    """Store a comparison's patch as blobs. Its spools are named after the task or thread."""
+    shown, hidden = visible(comparison.changes(), policy, "")
+    with comparison.patch("--binary") as exact:
+        masked = _masked_patch(comparison, shown, masker)
+        patch = outputs.keep_streams(state, owner_id, exact, masked)
+    names = [masker.mask(paths.shown(name)) for change in shown for name in change.names]
+    fields = nul_separated(field for c in shown for field in (c.status, *reversed(c.names)))
+    listing = state.blobs.put(fields)
+    return Changes(tuple(sorted(names)[:MOST_NAMED]), len(names), hidden, patch, listing)
 
 
 def _masked_patch(comparison: Comparison, shown: list[Change], masker: Masker) -> Iterator[bytes]:

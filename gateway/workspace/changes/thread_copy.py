@@ -8,8 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.domain.states import Thread
+from gateway.domain.values import DRAFT
 from gateway.errors import Refusal
 from gateway.settings import Project, Settings
+from gateway.store.folder import StateFolder
+from gateway.workspace.changes import trees
 from gateway.workspace.changes.snapshots import Snapshots
 from gateway.workspace.files import paths
 from gateway.workspace.files.policy import Policy
@@ -83,16 +86,39 @@ class ThreadCopy(Struct, frozen=True):
 
     def review(self) -> Review:
         thread, baseline, snapshots = self.thread, self.require_baseline(), self.snapshots
-        tree = snapshots.take()
-        revision = sha256(f"{thread.thread_id} {thread.task_count} {baseline} {tree}".encode())
-        return Review(snapshots.compare(baseline, tree), baseline, tree, revision.hexdigest()[:16])
+        tree = snapshots.take(self.draft_files() if thread.is_partial else None)
+        state: object = f"{thread.task_count} {baseline} {tree}"
+        if thread.adapter == DRAFT:  # its trees grow when it gets a whole copy, but not its changes
+            state = trees.differences(snapshots, baseline, tree)
+        revision = sha256(f"{thread.thread_id} {state}".encode()).hexdigest()[:16]
+        return Review(snapshots.compare(baseline, tree), baseline, tree, revision)
+
+    def draft_files(self) -> list[str]:
+        """Return the files in a draft's own folder, whatever any ignore rule says of them."""
+        found = (path for path in self.draft_folder.rglob("*") if not path.is_dir())
+        return [path.relative_to(self.draft_folder).as_posix() for path in found]
+
+    def altered_since_draft(self) -> list[str]:
+        """Return the edited files that differ between a draft's own folder and its whole copy."""
+
+        def content(path: Path) -> bytes | None:
+            return path.read_bytes() if path.is_file() and not path.is_symlink() else None
+
+        edited = self.thread.edited.started.changes.files if self.thread.edited else ()
+        return [p for p in edited if content(self.draft_folder / p) != content(self.folder / p)]
 
     def unapplied(self) -> list[str]:
         """Name the files whose changes removing the copy would lose."""
         if not self.folder.is_dir():
             return []
-        blocks = self.policy.blocks
-        return [
-            "a blocked file" if any(map(blocks, change.names)) else paths.shown(change.path)
-            for change in self.review().comparison.changes()
-        ]
+        if self.thread.is_partial:
+            changed = [change.path for change in self.review().comparison.changes()]
+        else:  # this reads no new file, however large
+            changed = self.snapshots.changed_since(self.require_baseline())
+        return ["a blocked file" if self.policy.blocks(p) else paths.shown(p) for p in changed]
+
+
+def place_of_copy(state: StateFolder, project: Project, thread_id: str) -> tuple[str, str | None]:
+    """Return a new thread's `cwd` in its copy, and its `copy_root` if the project has one."""
+    cwd = state.copies / thread_id / project.path.relative_to(project.root)
+    return str(cwd), None if project.root == project.path else str(project.root)

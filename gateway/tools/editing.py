@@ -1,0 +1,261 @@
+"""The tool that edits files, in a draft or in a thread's copy."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+from weakref import WeakValueDictionary
+
+import msgspec
+import trio
+from msgspec import Meta, Struct
+
+from gateway.domain import admission
+from gateway.domain.commands import CloseThread, EditFiles, OpenDraft
+from gateway.domain.decide import is_repeated_edit
+from gateway.domain.states import Task, Thread
+from gateway.domain.values import DRAFT, Output
+from gateway.errors import Refusal, listed
+from gateway.store.views import TaskView
+from gateway.text import json_length
+from gateway.tools import changes, checks
+from gateway.tools.context import Call, new_id
+from gateway.tools.definition import fields_of, tool
+from gateway.tools.git import WorkingDiff, diff_request
+from gateway.tools.places import InProject, Place, in_place
+from gateway.tools.waiting import REVIEW_BUDGET, brief_view, digest, review_within, wait_for
+from gateway.workspace.changes.edits import FileEdit
+from gateway.workspace.changes.thread_copy import ThreadCopy, place_of_copy
+from gateway.workspace.changes.thread_edit import digest_before, plan_in_project
+from gateway.workspace.files import paths
+
+APPLY_RESERVE_S = 10  # of the call's time, which a check may not use up
+
+# A doubled call waits for the first, and then finds its work in the log.
+_in_progress: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+
+
+class EditRequest(InProject):
+    edits: Annotated[list[FileEdit], Meta(min_length=1, max_length=200)]
+    then_check: Annotated[
+        Annotated[str, Meta(max_length=200)] | None,
+        Meta(description="A check to run on the edited files."),
+    ] = None
+    targets: checks.Targets = ()
+    apply: Annotated[bool, Meta(description="Apply a new draft at once, if its check passes.")] = (
+        False
+    )
+    commit_message: changes.CommitMessage = None
+    branch: changes.Branch = None
+
+
+class EditResult(Struct):
+    thread_id: str
+    review: WorkingDiff | None = None
+    check: TaskView | None = None
+    applied: list[str] = []
+    commit: str | None = None
+    deduplicated: bool = False
+    note: str | None = None
+
+
+@tool("Edit files", read_only=False, destructive=True, open_world=True)
+async def edit_files(call: Call, args: EditRequest) -> EditResult:
+    """Changes files, all or nothing: each edit replaces `old_text` with `new_text`, writes
+    `content`, deletes, or moves. Edits go into a new draft, or with `thread_id` into that thread's
+    copy, never straight to the project. `apply: true` applies and closes a new draft in this call,
+    and commits it with `commit_message`. Otherwise pass the review's `revision` to apply_thread."""
+    _require_sound(call, args)
+    call.project_id = args.project_id
+    fingerprint = digest(call, "edit", args)
+    async with _in_progress.setdefault(fingerprint, trio.Lock()):
+        check_id = await in_place(call, args, lambda place: _admit_check(call, place, args))
+        thread, repeated = await _edit(call, args, fingerprint)
+        call.thread_id = thread.thread_id
+        result = EditResult(thread.thread_id, deduplicated=repeated)
+        check = await _check(call, args, thread, check_id, repeated) if check_id else None
+        result.check = await brief_view(call, check) if check else None
+        if args.apply and thread.applied:
+            result.review = await _review_from_log(call, thread)
+            result.applied = list(thread.applied.started.applied)
+            result.commit, result.note = (
+                thread.applied.finished.commit,
+                thread.applied.finished.note,
+            )
+            return result
+        result.review = await review_within(call, thread.thread_id, json_length(result.check))
+        if args.apply and check and check.status != "succeeded":
+            how = f"Its check {check.status}" if check.outcome else "Its check is still going"
+            result.note = f"{how}, so nothing was applied, and the draft stays open."
+        elif args.apply:
+            await _apply(call, args, thread, result)
+        return result
+
+
+TOOLS = [edit_files]
+
+
+def _require_sound(call: Call, args: EditRequest) -> None:
+    project = call.config.settings.project(args.project_id)
+    admission.require_edit(project)
+    for is_wrong, message in (
+        (
+            args.apply and args.thread_id,
+            "`apply` is for a new draft. For a thread, use apply_thread.",
+        ),
+        ((args.commit_message or args.branch) and not args.apply, "A commit needs `apply: true`."),
+        (args.targets and not args.then_check, "`targets` go with `then_check`."),
+    ):
+        if is_wrong:
+            raise Refusal("invalid_argument", message)
+    admission.require_commit(project, args.commit_message, args.branch)
+
+
+def _admit_check(call: Call, place: Place, args: EditRequest) -> str | None:
+    """Refuse a bad `then_check` before anything is edited. A target may be yet to be written."""
+    if not args.then_check:
+        return None
+    written = [f"{paths.clean(edit.move_to or edit.relative_path)}/" for edit in args.edits]
+
+    def is_written(target: str) -> bool:
+        start = f"{paths.clean(target.partition('::')[0])}/"
+        return any(path.startswith(start) for path in written)
+
+    known = tuple("." if is_written(target) else target for target in args.targets)
+    return checks.require_check(call, place, args.then_check, known)
+
+
+async def _edit(call: Call, args: EditRequest, fingerprint: str) -> tuple[Thread, bool]:
+    """Make the edits. Return their thread, and whether an earlier call had made them."""
+    thread_id = args.thread_id
+    if not thread_id:
+        if earlier := await _repeated_draft(call, args, fingerprint):
+            return earlier, True
+        thread_id = await _open_draft(call, args)
+    stored = await call.journal.keep(lambda: _store(call, args.edits))
+    command = EditFiles(stored, fingerprint, call.call_id, datetime.now(UTC))
+    try:
+        return await call.supervisor.edit(thread_id, command)
+    except Refusal:
+        if not args.thread_id:  # the project changed under the new draft, which is empty
+            await call.supervisor.close(thread_id, CloseThread(True, call.call_id))
+        raise
+
+
+async def _repeated_draft(call: Call, args: EditRequest, fingerprint: str) -> Thread | None:
+    """Return the draft that this call repeats. Failing that, refuse edits that can't be made."""
+    mine = {"project_id": args.project_id, "conversation": call.conversation or ""}
+    drafts = await call.journal.read(lambda i: i.threads.newest(20, None, adapter=DRAFT, **mine))
+    now, touched = datetime.now(UTC), {paths.clean(edit.relative_path) for edit in args.edits}
+    found = None
+    for draft in drafts:
+        if is_repeated_edit(draft, fingerprint, now) and (draft.applied or draft.status == "open"):
+            found = draft
+        if found or (draft.applied and touched.intersection(draft.applied.started.applied)):
+            break  # after a later change to these files, the same edit is a new one
+    if found and (not found.applied or args.branch):
+        return found
+    try:
+        planned = await in_place(
+            call,
+            args,
+            lambda place: plan_in_project(
+                args.edits, place.project, place.policy, call.config.masker
+            ),
+        )
+    except Refusal:
+        if found:
+            return found
+        raise
+    was_taken_back = (
+        found and found.edited and found.edited.started.before == digest_before(planned)
+    )
+    return None if was_taken_back else found
+
+
+async def _open_draft(call: Call, args: EditRequest) -> str:
+    project, thread_id = call.config.settings.project(args.project_id), new_id("thread")
+    cwd, copy_root = place_of_copy(call.journal.folder, project, thread_id)
+    names = listed(dict.fromkeys(edit.relative_path for edit in args.edits))
+    title = " ".join(call.masker.mask(args.commit_message or f"Edit {names}").split())
+    where = (thread_id, args.project_id, str(project.path), cwd)
+    await call.supervisor.open_draft(
+        OpenDraft(*where, title[:200], copy_root, call.conversation, call.call_id)
+    )
+    return thread_id
+
+
+def _store(call: Call, edits: list[FileEdit]) -> Output:
+    blobs, exact = call.journal.folder.blobs, msgspec.json.encode(edits)
+    masked = msgspec.json.encode(call.masker.mask_json(msgspec.to_builtins(edits)))
+    raw = blobs.put(exact)
+    return Output(raw, raw if masked == exact else blobs.put(masked), len(exact))
+
+
+async def _check(
+    call: Call, args: EditRequest, thread: Thread, check_id: str, repeated: bool
+) -> Task:
+    """Run the call's check, or for a doubled call find the first call's, and wait for it."""
+    latest = await call.journal.read(
+        lambda index: index.tasks.newest(1, thread_id=thread.thread_id, kind="check")
+    )
+    since = thread.edited.at if thread.edited else ""
+    same = [
+        task
+        for task in latest
+        if repeated and task.queued.at >= since
+        if (task.request.check_id, task.request.targets) == (check_id, args.targets)
+    ]
+    if not same:
+        same.append(
+            (await checks.start_check(call, args.project_id, thread, check_id, args.targets))[0]
+        )
+    seconds = call.deadline - APPLY_RESERVE_S - trio.current_time()
+    return await wait_for(call, same[0].task_id, seconds)
+
+
+async def _apply(call: Call, args: EditRequest, thread: Thread, result: EditResult) -> None:
+    """Apply the edits and nothing else. What a check has left in the draft goes with it."""
+    assert result.review and result.review.revision and thread.edited, "the draft is open"  # noqa: PT018
+    edited, thread_id = thread.edited.started.changes, thread.thread_id
+    if result.check:
+        copy = ThreadCopy(
+            call.workspaces, call.config.settings, await call.supervisor.thread(thread_id)
+        )
+        if altered := await call.in_project_thread(copy.altered_since_draft):
+            result.note = (
+                f"The check changed {listed(altered[:20])}, so nothing was applied. Review it."
+            )
+            return
+    request = changes.Apply(
+        thread_id,
+        result.review.revision,
+        edited.files if result.check else (),
+        args.commit_message,
+        args.branch,
+        close=not result.check,
+    )
+    try:
+        done = await changes.apply(call, request)
+    except Refusal as refusal:
+        message = f"{refusal.message} The edits are kept in the draft {thread_id}."
+        raise Refusal(refusal.code, message) from None
+    result.applied, result.commit, result.note = done.applied, done.commit, done.note
+    if result.check:
+        thread = await call.supervisor.close(thread_id, CloseThread(True, call.call_id))
+        result.review = await _review_from_log(call, thread)
+        result.note = thread.applied.finished.note if thread.applied else None
+
+
+async def _review_from_log(call: Call, thread: Thread) -> WorkingDiff | None:
+    """Return the diff of an applied draft, whose files are gone."""
+
+    def read() -> WorkingDiff | None:
+        if not (thread.edited and thread.applied):
+            return None
+        project = call.config.settings.project(thread.project_id)
+        policy = call.workspaces.policy(project, project.path)
+        request = diff_request(call, policy, ".", REVIEW_BUDGET, None)
+        diff = changes.recorded_diff(call, thread.edited.started.changes, policy, request)
+        revision = thread.applied.started.revision
+        return WorkingDiff(**fields_of(diff), base_commit=None, revision=revision)
+
+    return await call.in_project_thread(read)

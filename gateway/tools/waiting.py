@@ -1,0 +1,87 @@
+"""What the tools that start work share: submitting a task, waiting for it, and describing it."""
+
+from hashlib import sha256
+
+import msgspec
+import trio
+
+from gateway.domain.commands import QueueTask
+from gateway.domain.states import Task
+from gateway.errors import Refusal
+from gateway.store.views import TaskView, task_view
+from gateway.text import fit, json_length
+from gateway.tools.context import Call
+from gateway.tools.git import WorkingDiff, review_of
+from gateway.tools.paging import PAGE_BUDGET
+from gateway.workspace.changes.thread_copy import ThreadCopy
+
+CHECK_RESULT_BUDGET = 6000  # of a check that is shown beside a task or a review
+REVIEW_BUDGET = 20_000
+
+
+class Submitted(TaskView):
+    deduplicated: bool
+
+
+def digest(call: Call, *parts: object) -> str:
+    """Return a hash that is equal for equal parts within one conversation."""
+    return sha256(msgspec.json.encode([call.conversation, *parts])).hexdigest()[:32]
+
+
+async def submit(call: Call, request: QueueTask) -> tuple[Task, bool]:
+    request = msgspec.structs.replace(request, call_id=call.call_id, conversation=call.conversation)
+    task, repeated = await call.supervisor.submit(request)
+    call.concerns(task)
+    return task, repeated
+
+
+async def wait_for(call: Call, task_id: str, seconds: float) -> Task:
+    async def report(task: Task) -> None:
+        await call.report_progress(task.last_step.text if task.last_step else task.status)
+
+    seconds = min(seconds, call.deadline - trio.current_time())
+    waiting = call.capacity.waiting_calls
+    if waiting.available_tokens < 1:
+        message = (
+            f"{waiting.total_tokens} calls are waiting already. Check {task_id} with get_task."
+        )
+        raise Refusal("limit", message)
+    waiting.acquire_nowait()
+    try:
+        return await call.supervisor.wait(task_id, seconds, report)
+    finally:
+        waiting.release()
+
+
+async def full_view(call: Call, task: Task) -> TaskView:
+    call.concerns(task)
+    blobs = call.journal.folder.blobs
+    if task.outcome and task.outcome.result and task.outcome.result.blob:
+        return await trio.to_thread.run_sync(task_view, task, blobs)
+    return task_view(task, blobs)
+
+
+async def brief_view(call: Call, check: Task) -> TaskView:
+    """Describe a check in less room. What failed comes first in its result, and a summary last."""
+    view = await full_view(call, check)
+    if view.result and json_length(view.result) > CHECK_RESULT_BUDGET:
+        half = CHECK_RESULT_BUDGET // 2
+        view.result = f"{fit(view.result, half)}\n…\n{fit(view.result[::-1], half)[::-1]}"
+        view.truncated, view.note = True, "get_task has more of this result."
+    return view
+
+
+async def review_within(call: Call, thread_id: str, used: int) -> WorkingDiff | None:
+    """Review a thread's copy in the room that a result has left, or return None if it has none.
+
+    This raises Refusal if the copy can't be read.
+    """
+    thread = await call.supervisor.thread(thread_id)
+    if thread.isolation != "copy" or thread.status == "closed" or thread.baseline is None:
+        return None
+    copy, room = ThreadCopy(call.workspaces, call.config.settings, thread), PAGE_BUDGET - used
+    budget = min(REVIEW_BUDGET, room // 2)
+    review = await call.in_project_thread(lambda: review_of(call, copy, budget))
+    if json_length(review) > room:
+        raise Refusal("limit", "It doesn't fit in this result.")
+    return review
