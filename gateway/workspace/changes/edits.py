@@ -33,8 +33,8 @@ class FileEdit(Struct, forbid_unknown_fields=True, omit_defaults=True):
     new_text: Annotated[str | None, Meta(description="Replaces `old_text`.")] = None
     content: Annotated[str | None, Meta(description="Or: the whole file, new or not.")] = None
     move_to: Annotated[str | None, Meta(description="Or: the file's new path.")] = None
-    replace_all: Annotated[bool, Meta(description="Replace every `old_text`.")] = False
-    delete: Annotated[bool, Meta(description="Or: delete the file.")] = False
+    replace_all: Annotated[bool | None, Meta(description="Replace every `old_text`.")] = False
+    delete: Annotated[bool | None, Meta(description="Or: delete the file.")] = False
 
 
 class FileChange(Struct):
@@ -101,7 +101,7 @@ def plan_edits(
 def _in_one_form(edit: FileEdit) -> FileEdit:
     """Return the edit with None for each field that is only a filler."""
     replaces = bool(edit.old_text or edit.new_text)
-    others = replaces + edit.delete + bool(edit.move_to)
+    others = replaces + bool(edit.delete) + bool(edit.move_to)
     writes = bool(edit.content) or (edit.content is not None and not others)
     if others + writes != 1:
         raise Refusal(
@@ -184,7 +184,9 @@ def _perform(edit: FileEdit, files: PlannedFiles, masker: Masker) -> None:
         if edit.content is not None:
             text.rewrite(edit.content)
         else:
-            text.replace(edit.old_text or "", edit.new_text or "", everywhere=edit.replace_all)
+            text.replace(
+                edit.old_text or "", edit.new_text or "", everywhere=bool(edit.replace_all)
+            )
         files.put(path, File(text.to_bytes(), file.mode, text))
 
 

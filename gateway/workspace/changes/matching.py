@@ -88,7 +88,7 @@ def _by_similar_line(lines: list[str], wanted: list[str]) -> int | None:
         return sum(block.size for block in matcher.get_matching_blocks() if block.size > 1)
 
     best = max(nlargest(20, range(len(lines)), key=shared), key=likeness)
-    return best - wanted.index(longest) if likeness(best) * 2 > len(sought) else None
+    return best - wanted.index(longest) if likeness(best) * 2 >= max(len(sought), 1) else None
 
 
 def _numbered(lines: list[str], numbers: Iterable[int]) -> str:
