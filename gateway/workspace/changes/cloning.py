@@ -34,12 +34,14 @@ def clone(
             os.chmod(name, mode, dir_fd=folder)
             os.utime(name, ns=times, dir_fd=folder)
             return os.stat(name, dir_fd=folder)
-    target = os.open(name, _NEW, 0o600, dir_fd=folder)
+    target = os.open(name, _NEW, mode | 0o600, dir_fd=folder)
     try:
         _fill(source, target, status.st_size, checkpoint)
         if sys.platform != "win32":
-            os.fchmod(target, mode)
             os.utime(target, ns=times)
+            if (made := os.fstat(target)).st_mode & 0o777 == mode:
+                return made
+            os.fchmod(target, mode)
             return os.fstat(target)
     finally:
         os.close(target)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from gateway.workspace.files.handles import OPEN_FLAGS
 from gateway.workspace.git.command import Git
 
 _MERGED_BYTES = 32 << 20  # of older packs, which bounds the time that compacting takes
@@ -25,6 +26,23 @@ def write_pack(git: Git, ids: Iterable[str], folder: Path, *options: str) -> Pat
     arguments = ("--quiet", "--delta-base-offset", *options, str(folder / "pack"))
     name = git.using(_SETTINGS).run("pack-objects", *arguments, stdin=listing)
     return folder / f"pack-{name.decode().strip()}.idx"
+
+
+def store_files(git: Git, files: Iterable[Path]) -> None:
+    """Write small files straight into packs, which is far quicker than an object each."""
+    batch = bytearray()
+
+    def flush() -> None:
+        git.run("fast-import", "--quiet", "--depth=0", stdin=bytes(batch))
+        batch.clear()
+
+    for path in files:
+        with suppress(OSError), open(os.open(path, OPEN_FLAGS), "rb") as file:
+            data = file.read(min(os.fstat(file.fileno()).st_size, _MERGED_BYTES)) or b""
+            batch += b"blob\ndata %d\n%b\n" % (len(data), data)
+        if len(batch) > _MERGED_BYTES:
+            flush()
+    flush()
 
 
 def ids_in(index: Path) -> list[str]:

@@ -29,6 +29,7 @@ OUTSIDE = "(changes outside the project's folder)"
 
 _BLOCK = 4096  # the least that a loose object takes on disk
 _LOOSE_BYTES = 8 << 20
+_MANY, _SMALL = 200, 1 << 20  # so many files below this size go into a pack at once
 _MOST_NAMED = 20  # in one ignored folder; beyond that, the folder is named
 
 _SETTINGS = {
@@ -221,7 +222,7 @@ class Snapshots:
         return []
 
     def _update(self, git: Git, changed: Mapping[str, str | None], more: set[str]) -> int:
-        """Bring these paths up to date in the index, and return about how many bytes that took."""
+        """Bring these paths up to date in the index, and return about how much is left to pack."""
         stored: dict[str, os.stat_result] = {}
         entries: dict[str, str] = {}
 
@@ -255,11 +256,15 @@ class Snapshots:
         if entries:
             lines = (f"{entry}\t{path}" for path, entry in entries.items())
             git.run("update-index", "-z", "--index-info", stdin=nul_separated(lines))
+        small = [p for p, s in stored.items() if stat.S_ISREG(s.st_mode) and s.st_size < _SMALL]
+        written += sum(status.st_size + _BLOCK for status in stored.values())
+        if len(small) > _MANY:
+            packs.store_files(git, (self._folder / path for path in small))
+            written += _SMALL - sum(stored[path].st_size + _BLOCK for path in small)
         if stored:
             options = ("--add", "--remove", "--replace", "-z", "--stdin")
             git.run("update-index", *options, stdin=nul_separated(stored))
-        written += sum(status.st_size for status in stored.values())
-        return written + _BLOCK * (len(entries) + len(stored))
+        return written + _BLOCK * len(entries)
 
     def _compact_if_due(self, written: int) -> None:
         """Pack the objects once enough are loose, so that a file's versions share their space."""

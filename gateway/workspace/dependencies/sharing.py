@@ -53,7 +53,10 @@ class _Farm:
     def fill(self, source: str, target: str, below: str) -> None:
         """Fill one folder. `below` is its path within the dependencies, ending in a slash."""
         self._checkpoint()
-        os.makedirs(target, exist_ok=True)
+        try:
+            os.mkdir(target)
+        except OSError:
+            os.makedirs(target, exist_ok=True)
         is_special = self._relocation.may_name_project(below)
         with os.scandir(source) as scan:
             entries = list(scan)
