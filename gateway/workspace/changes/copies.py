@@ -4,8 +4,10 @@ import os
 import shutil
 import stat
 import sys
-from collections import defaultdict
+import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -30,17 +32,23 @@ def copy_files(
         folder, _, name = path.rpartition("/")
         folders[folder].append(name)
     copied: dict[str, Copied] = {}
+    plain: dict[str, dict[str, Copied]] = {}
+
+    def copy_plain(folder: str, may_stop: Callable[[], None]) -> None:
+        source = project.root / folder
+        plain[folder] = _copy_plain_files(source, folders[folder], target / folder, may_stop)
+
+    _in_two_threads(copy_plain, folders, checkpoint)  # most of the time is the kernel's
     for folder, names in folders.items():
-        prefix = f"{folder}/" if folder else ""
-        plain = _copy_plain_files(project.root / folder, names, target / folder, checkpoint)
+        prefix, done = f"{folder}/" if folder else "", plain[folder]
         for name in names:
-            if name in plain:
-                copied[prefix + name] = plain[name]
+            if name in done:
+                copied[prefix + name] = done[name]
             else:
                 checkpoint()
                 with suppress(Refusal):
                     copied[prefix + name] = _copy_file(project, prefix + name, target)
-        if not plain and folder:
+        if folder and not done:
             with suppress(OSError):
                 (target / folder).rmdir()
     return copied
@@ -74,6 +82,37 @@ def remove(folder: Path) -> None:
                 if is_real(path):
                     os.chmod(path, 0o700)
         shutil.rmtree(folder)
+
+
+def _in_two_threads(
+    work: Callable[[str, Callable[[], None]], None],
+    items: Iterable[str],
+    checkpoint: Callable[[], None],
+) -> None:
+    """Do the work for each item, giving it a checkpoint that is safe in its own thread."""
+    pending, is_over = deque(items), threading.Event()
+
+    def drain(may_stop: Callable[[], None]) -> None:
+        while True:
+            try:
+                item = pending.popleft()
+            except IndexError:
+                return
+            work(item, may_stop)
+
+    def stop_if_over() -> None:
+        if is_over.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(1) as pool:
+        helper = pool.submit(drain, stop_if_over)
+        try:
+            drain(checkpoint)
+            while not wait([helper], 0.1).done:
+                checkpoint()
+        finally:
+            is_over.set()
+        helper.result()
 
 
 def _copy_plain_files(

@@ -130,8 +130,10 @@ class Snapshots:
         tree = self.take()
         if self.outer:
             write_atomically(self.git_dir / "outer-tree", nul_separated([self.outer.take()]))
-        for note, options in (("forced", ["--cached"]), ("ignored", ["--others", "--directory"])):
-            write_atomically(self.git_dir / note, nul_separated(self._ignored(*options)))
+        if forced := self._ignored("--cached"):
+            write_atomically(self.git_dir / "forced", nul_separated(forced))
+        ignored = self._ignored("--others", "--directory")
+        write_atomically(self.git_dir / "ignored", nul_separated(ignored))
         return tree
 
     def changed_since(self, tree: str, outside: str | None = None) -> list[str]:
@@ -190,10 +192,11 @@ class Snapshots:
         objects = self.git_dir / "objects"
         if not (project.git_dir / "HEAD").exists():
             project.prepare()
-        if not (objects / "info" / "alternates").exists():
-            (objects / "info").mkdir(exist_ok=True)
+        note = objects / "info" / "alternates"
+        if not note.exists() or not note.stat().st_size:  # a power cut may have emptied it
+            note.parent.mkdir(exist_ok=True)
             way = Path(os.path.relpath(project.git_dir / "objects", objects)).as_posix()
-            write_atomically(objects / "info" / "alternates", f"{way}\n".encode())
+            note.write_bytes(f"{way}\n".encode())
 
     def _stale(self) -> dict[str, str | None]:
         """Map each file that is new, or whose status has changed, to its recorded mode and id."""

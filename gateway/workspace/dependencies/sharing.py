@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Self
 
 from gateway.workspace.dependencies.relocation import Relocation
 
@@ -35,19 +36,38 @@ def share(relocation: Relocation, caches: Path, checkpoint: Callable[[], None]) 
     cache = caches / sha256(bytes(relocation.source)).hexdigest()[:16]
     with _locks[cache]:
         cache.mkdir(parents=True, exist_ok=True)
-        farm = _Farm(relocation, str(cache), checkpoint)
-        farm.fill(str(relocation.source), str(relocation.target), "")
+        with _Folder(str(cache)) as opened:
+            farm = _Farm(relocation, opened, checkpoint)
+            farm.fill(str(relocation.source), str(relocation.target), "")
         for name in farm.unused:
             _delete(os.path.join(cache, name))
     relocation.finish()
 
 
+class _Folder:
+    """Holds a folder open where the system can, which saves looking up its path for each file."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path + os.sep
+        self.fd = None if os.name == "nt" else os.open(path, os.O_RDONLY)
+        self.way = self.path if self.fd is None else ""  # goes before a name that is used with `fd`
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.fd is not None:
+            os.close(self.fd)
+
+
 class _Farm:
-    def __init__(self, relocation: Relocation, cache: str, checkpoint: Callable[[], None]) -> None:
-        self._cached = set(os.listdir(cache))
+    def __init__(
+        self, relocation: Relocation, cache: _Folder, checkpoint: Callable[[], None]
+    ) -> None:
+        self._cached = set(os.listdir(cache.path))
         self.unused = set(self._cached)
         self._relocation = relocation
-        self._cache = cache + os.sep
+        self._cache = cache
         self._checkpoint = checkpoint
 
     def fill(self, source: str, target: str, below: str) -> None:
@@ -60,43 +80,54 @@ class _Farm:
         is_special = self._relocation.may_name_project(below)
         with os.scandir(source) as scan:
             entries = list(scan)
+        files = []
         for entry in entries:
-            placed, status = target + os.sep + entry.name, entry.stat(follow_symlinks=False)
-            if stat.S_ISLNK(status.st_mode) or _is_junction(status):
-                self._link_again(entry, placed)
-            elif stat.S_ISDIR(status.st_mode):
-                if below or entry.name not in _CACHES:
-                    self.fill(entry.path, placed, f"{below}{entry.name}/")
-            elif stat.S_ISREG(status.st_mode):
-                content = self._relocation.rewritten(below, entry) if is_special else None
-                if content is None:
-                    self._share_file(entry, status, placed)
-                else:
-                    _delete(placed)
-                    Path(placed).write_bytes(content)
-                    os.chmod(placed, stat.S_IMODE(status.st_mode) & 0o777)
+            if not entry.is_file(follow_symlinks=False):
+                self._fill_other(entry, target + os.sep + entry.name, below)
+            elif not is_special or (content := self._relocation.rewritten(below, entry)) is None:
+                files.append(entry)
+            else:
+                _delete(placed := target + os.sep + entry.name)
+                Path(placed).write_bytes(content)
+                os.chmod(placed, entry.stat().st_mode & 0o777)
+        if files:
+            with _Folder(source) as origin, _Folder(target) as place:
+                for entry in files:
+                    self._share_file(entry, origin, place)
 
-    def _share_file(self, entry: os.DirEntry[str], status: os.stat_result, placed: str) -> None:
-        version = (status.st_size, status.st_mtime_ns)
+    def _fill_other(self, entry: os.DirEntry[str], placed: str, below: str) -> None:
+        if entry.is_symlink() or _is_junction(entry):
+            self._link_again(entry, placed)
+        elif entry.is_dir() and (below or entry.name not in _CACHES):
+            self.fill(entry.path, placed, f"{below}{entry.name}/")
+
+    def _share_file(self, entry: os.DirEntry[str], origin: _Folder, place: _Folder) -> None:
+        cache = self._cache
+        if origin.fd is None:
+            status = entry.stat(follow_symlinks=False)
+        else:
+            status = os.lstat(entry.name, dir_fd=origin.fd)
+        version, mode = (status.st_size, status.st_mtime_ns), status.st_mode & 0o555
         name = f"{entry.inode()}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-        cached, mode = self._cache + name, stat.S_IMODE(status.st_mode) & 0o555
-        found = os.lstat(cached) if name in self._cached else None
-        self._cached.add(name)
+        found = os.lstat(cache.way + name, dir_fd=cache.fd) if name in self._cached else None
         self.unused.discard(name)
         # A file that some copy has written to, in spite of its mode, is not passed on.
         if found is None or (found.st_size, found.st_mtime_ns) != version:
-            _delete(cached)
-            shutil.copyfile(entry.path, cached)
-            os.utime(cached, ns=(status.st_atime_ns, status.st_mtime_ns))
+            self._cached.add(name)
+            _delete(cache.path + name)
+            shutil.copyfile(entry.path, cache.path + name)
+            os.utime(cache.path + name, ns=(status.st_atime_ns, status.st_mtime_ns))
             found = None
-        if found is None or stat.S_IMODE(found.st_mode) != mode:
-            os.chmod(cached, mode)
+        if found is None or found.st_mode & 0o7777 != mode:
+            os.chmod(cache.path + name, mode)
         try:
-            os.link(cached, placed)
+            os.link(
+                cache.way + name, place.way + entry.name, src_dir_fd=cache.fd, dst_dir_fd=place.fd
+            )
         except FileExistsError:
             pass
         except OSError:  # this file system has no hard links, or the file has too many
-            shutil.copy2(cached, placed)
+            shutil.copy2(cache.path + name, place.path + entry.name)
 
     def _link_again(self, entry: os.DirEntry[str], placed: str) -> None:
         leads_to = self._relocation.link_target(Path(entry.path), Path(placed))
@@ -112,9 +143,9 @@ class _Farm:
             os.symlink(leads_to, placed)
 
 
-def _is_junction(status: os.stat_result) -> bool:
+def _is_junction(entry: os.DirEntry[str]) -> bool:
     if sys.platform == "win32":
-        return status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+        return entry.stat(follow_symlinks=False).st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
     else:  # noqa: RET505  (mypy needs the else)
         return False
 
