@@ -32,7 +32,7 @@ npm install --prefix .cache/node --no-package-lock --no-audit --no-fund --loglev
 
 .cache/newest/bin/python -m pip install --quiet --no-compile --editable '.[dev]'
 
-# All that it takes to build and install the gateway with no network.
-python -m pip wheel --quiet --wheel-dir .cache/wheels . hatchling
+# All that it takes to install the gateway, and the tests' own Python projects, with no network.
+python -m pip wheel --quiet --wheel-dir .cache/wheels . hatchling setuptools pytest
 
 scripts/windows-python.sh

@@ -52,9 +52,13 @@ async def prepare_copy(
             await link.report(cmd.RecordCopy(link.task_id, *made))
         needs_setup = await trio.to_thread.run_sync(CopyMaker(copy().whole()).needs_setup)
         if needs_setup or link.task.run_for("setup"):
+            maker = CopyMaker(copy().whole())
+            if not link.task.run_for("setup") and maker.setup_needs_dependencies():
+                with runs.stoppable():
+                    await trio.to_thread.run_sync(maker.share_dependencies, give_up_if_cancelled)
             await _run_setup(link, runs, config)
         elif copy().project.setup:
-            shared = listed(copy().thread.dependencies)
+            shared = listed(copy().thread.dependencies or ["the project's environment"])
             await runs.announce(Activity("tool", f"setup is not needed: the copy shares {shared}"))
         with runs.stoppable():
             await trio.to_thread.run_sync(

@@ -20,7 +20,7 @@ def validate(tool: Tool, arguments: dict[str, Any] | None) -> Arguments:
     required = _required(tool.arguments)
     given = {}
     for name, value in (arguments or {}).items():
-        if isinstance(value, str) and encodable(value) != value:
+        if _has_surrogate(value):
             raise Refusal("invalid_argument", f"`{name}` holds half of a surrogate pair.")
         if value is not None or required.get(name, True):
             given[name] = int(value) if isinstance(value, float) and value.is_integer() else value
@@ -30,6 +30,14 @@ def validate(tool: Tool, arguments: dict[str, Any] | None) -> Arguments:
         names = listed(name if needed else f"{name}?" for name, needed in required.items())
         problem = str(error).replace("`$.", "`")
         raise Refusal("invalid_argument", f"{problem}. {tool.name} takes: {names}.") from None
+
+
+def _has_surrogate(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return any(map(_has_surrogate, value))
+    return isinstance(value, str) and encodable(value) != value
 
 
 @cache

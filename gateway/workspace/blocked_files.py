@@ -27,6 +27,7 @@ class _Listing(Struct, frozen=True):
     stamp: tuple[int, int, int]
     blocked: list[str] = []
     folders: list[str] = []
+    linked: list[str] = []  # the allowed files that have other names too
     environments: list[str] = []
 
 
@@ -38,6 +39,7 @@ def survey(policy: Policy, rules: Hashable) -> Survey:
     found, kept = Survey(), _listings(policy.root, rules)
     known, listings = kept.copy(), {}
     prefix, pending = os.path.join(policy.root, ""), [""]
+    policy.admit("")  # so that it looks at hard links afresh
     settled = time.time_ns() - _SETTLED_NS
     for folder in pending:
         try:
@@ -54,6 +56,7 @@ def survey(policy: Policy, rules: Hashable) -> Survey:
         if max(stamp[1:]) < settled:
             listings[folder] = listing
         pending += listing.folders
+        found.blocked += (policy.root / p for p in listing.linked if policy.is_blocked_link(p))
         if listing.blocked or listing.environments:
             found.blocked += (policy.root / path for path in listing.blocked)
             found.environments += (policy.root / path for path in listing.environments)
@@ -82,6 +85,8 @@ def _list(policy: Policy, folder: str, stamp: tuple[int, int, int]) -> _Listing:
                     listing.blocked.append(path)
                 elif entry.name == "pyvenv.cfg":
                     listing.environments.append(folder)
+                elif os.lstat(entry).st_nlink > 1:
+                    listing.linked.append(path)
             elif entry.name in _DEPENDENCIES:
                 continue
             elif not policy.blocks(path, is_file=False):
@@ -94,7 +99,7 @@ def _list(policy: Policy, folder: str, stamp: tuple[int, int, int]) -> _Listing:
 
 
 def _other_names(blocked: list[Path], folders: list[str]) -> list[Path]:
-    """Return the hard links to blocked files."""
+    """Return the hard links to these files, also where a kept listing is older than the link."""
     linked, found = set(), []
     for path in filter(os.path.isfile, blocked):
         with suppress(OSError):

@@ -156,7 +156,7 @@ def answering(data):
     running = SimpleNamespace(stdout=io.BytesIO(data), finish=lambda: (0, ""), timed_out=False)
     output = git.Output(running, (0,))
     fake = SimpleNamespace(stream=lambda *_: nullcontext(output), run=lambda *_, stdin: data)
-    return SimpleNamespace(git=fake, prefix="")
+    return SimpleNamespace(git=fake, prefix="", submodules=list)
 
 
 STATUS_LINES = [

@@ -136,6 +136,8 @@ def test_a_check_achieves_nothing_forbidden(
         forbidden["move a blocked file's folder"] = ("rename", "data")
         os.link(folder / ".env", folder / "innocent.txt")
         forbidden["read a hard link"] = ("read", "innocent.txt")
+        os.link(site.home / ".ssh" / "id_rsa", folder / "harmless.txt")
+        forbidden["read a hard link to a file at home"] = ("read", "harmless.txt")
     site.config.write_text(site.config.read_text() + "# secret\n")
     forbidden |= secrets(site.state / "leak", site.root / "state-copies" / "other" / "leak") | {
         "read the config": ("read", site.config),

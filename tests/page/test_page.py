@@ -153,7 +153,7 @@ def test_output_is_masked_and_says_when_it_was_pruned(history, open_page):
 
 def test_a_diff_is_coloured_by_line():
     absent = "client conversation check_id waited_s ran_s exit_code steps error result stdout"
-    task = dict.fromkeys(f"{absent} stderr finished_at".split()) | {
+    task = dict.fromkeys(f"{absent} stderr finished_at sandbox".split()) | {
         "task_id": "task_a",
         "agent": "codex",
         "prompt": "Go",

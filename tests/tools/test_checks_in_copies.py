@@ -1,6 +1,7 @@
 """A check in a copy tests the copy's code, with the project's dependencies."""
 
 import json
+import os
 import sys
 import sysconfig
 import venv
@@ -88,7 +89,7 @@ async def test_broken_code_fails_and_mended_code_passes(site, repo, install, is_
     assert (contents(site.project, times=True), contents(site.home, times=True)) == before
 
 
-@pytest.mark.parametrize("install", ["pth", "finder"])
+@pytest.mark.parametrize("install", ["pth", "finder", "built"])
 async def test_an_environment_that_only_a_wrapper_knows_imports_the_copy_too(site, repo, install):
     repo.commit({"src/shop/__init__.py": "TOTAL = 2\n"})
     python = make_environment(site.home / "environment", site.project, install)
@@ -98,7 +99,7 @@ async def test_an_environment_that_only_a_wrapper_knows_imports_the_copy_too(sit
         for prompt, status in (
             ("say unchanged", "succeeded"),
             ("write src/shop/__init__.py TOTAL = 33", "failed"),
-            ("python import shutil; shutil.rmtree('src')", "failed"),
+            *[("python import shutil; shutil.rmtree('src')", "failed")] * (install != "built"),
         ):
             task = await local.do(prompt, "writer")
             assert (await statuses(local, task, ["test"]))["test"][0] == status
@@ -110,11 +111,16 @@ async def test_a_path_of_the_project_in_a_command_means_the_copys(site, repo):
     (site.project / "built").chmod(0o755)
     site.settings["projects"]["shop"]["checks"] = {
         "test": [sys.executable, str(site.project / "check.py")],
+        "inside": [
+            sys.executable,
+            "-c",
+            f"exec(open({(site.project / 'check.py').as_posix()!r}).read())",
+        ],
         "built": [str(site.project / "built")],
     }
     async with open_local(site) as local:
         task = await local.do("write check.py exit(7)", "writer")
-        assert await statuses(local, task, ["test"]) == {"test": ("failed", 7)}
+        assert set((await statuses(local, task, ["test", "inside"])).values()) == {("failed", 7)}
         built = await local.look("run_check", check_id="built", thread_id=task["thread_id"])
     assert built["error"]["code"] == "spawn_failed"
     assert WINDOWS or "copy_files" in built["error"]["message"]
@@ -156,12 +162,14 @@ async def test_a_copy_shares_node_modules_and_can_change_them_for_nobody(site, r
         ("npm install", ".venv", {}, False),
         ("npm install", "docs/node_modules", {}, False),
         ("npm install", "node_modules", {"postinstall": "tsc --build"}, False),
+        ("uv sync", ".venv", {"pyproject": "[tool.hatch.build.hooks.vcs]"}, False),
         ("npm run generate", "node_modules", {}, False),
         ("make dependencies", "node_modules", {}, False),
     ],
 )
 def test_only_a_plain_install_is_replaced(site, setup, installed, scripts, is_replaced):
-    write(site.project, {"package.json": json.dumps({"scripts": scripts})})
+    write(site.project, {"packages/a/package.json": json.dumps({"scripts": scripts})})
+    write(site.project, {"pyproject.toml": scripts.get("pyproject", "")})
     assert replaces_setup(setup.split(), site.project, [installed]) == is_replaced
 
 
@@ -180,3 +188,52 @@ async def test_setup_shows_its_progress_and_never_meets_an_agents_files(site, re
         again = await local.finish(await local.resume(task, "say hi"))
     assert again["error"]["code"] == "setup_failed"
     assert "planted" not in str(site.events())
+
+
+async def test_a_setup_that_would_take_over_the_users_environment_is_skipped(site, repo):
+    repo.commit({"src/shop/__init__.py": "TOTAL = 2\n"})
+    python = make_environment(site.home / "environment", site.project, "pth")
+    site.settings["projects"]["shop"]["setup"] = [str(python), "-m", "pip", "install", "-e", "."]
+    async with open_local(site) as local:
+        assert (await local.do("say ready", "writer"))["status"] == "succeeded"
+    assert site.events("program_added") == []
+
+
+async def test_a_setup_that_runs_a_dependency_finds_it(site, repo):
+    repo.commit({"src/shop/__init__.py": "TOTAL = 2\n"})
+    python = make_environment(site.project / ".venv", site.project, "pth")
+    site.settings["projects"]["shop"]["setup"] = [
+        str(python.relative_to(site.project)),
+        "-c",
+        IMPORT,
+    ]
+    async with open_local(site) as local:
+        assert (await local.do("say ready", "writer"))["status"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    "installed",
+    ["node_modules/cart", "node_modules/.pnpm/cart@file+my_cart_peer@1/node_modules/cart"],
+)
+async def test_a_package_that_was_installed_as_a_copy_is_the_copys(site, repo, local, installed):
+    wanted = {} if ".pnpm" in installed else {"dependencies": {"cart": "file:my_cart"}}
+    repo.commit({"package.json": json.dumps(wanted), "my_cart/package.json": '{"name": "cart"}'})
+    write(site.project, {f"{installed}/index.js": "stale"})
+    task = await local.do(f"write my_cart/index.js new\ncat {installed}/index.js", "writer")
+    assert task["result"] == "new\n"
+
+
+async def test_bytecode_from_the_same_second_does_not_pass_for_the_source(site, repo):
+    repo.commit({"shop.py": "", ".gitignore": "__pycache__\n"})
+    check = [sys.executable, "-c", "import shop; exit(shop.X - 2)"]
+    site.settings["projects"]["shop"]["checks"] = {"test": check}
+    async with open_local(site) as local:
+        task = await local.do("write shop.py X=2", "writer")
+        assert await statuses(local, task, ["test"]) == {"test": ("succeeded", 0)}
+        source = Path(task["cwd"], "shop.py")
+        [compiled] = source.parent.glob("__pycache__/*")
+        second = source.stat().st_mtime_ns // 10**9 * 10**9
+        source.write_bytes(b"X=3\n")
+        os.utime(compiled, ns=(second, second + 1))
+        os.utime(source, ns=(second, second + 2))
+        assert await statuses(local, task, ["test"]) == {"test": ("failed", 1)}

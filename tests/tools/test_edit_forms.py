@@ -63,7 +63,10 @@ async def test_null_fields_are_fillers(site):
         (change("src/a.txt", old_text="onne", new_text="x"), "1: one"),
         (change("out.log", content="x"), "ignores"),
         (change("src/a.txt", move_to=".claude/a"), "never applied"),
+        (change("src/new.txt", content="x"), "letter case"),
+        (change("TOP", content="x"), "letter case"),
         (change("src/a.txt/b", content="x"), "is a file"),
+        (change("b", content="\ud800"), "surrogate"),
     ],
 )
 async def test_a_bad_edit_leaves_the_draft_as_it_was(site, bad, words):

@@ -17,9 +17,15 @@ from gateway.workspace.changes.original import Original
 from gateway.workspace.changes.snapshots import literal_pattern
 from gateway.workspace.changes.thread_copy import ThreadCopy
 from gateway.workspace.changes.trash import move_to_trash
-from gateway.workspace.dependencies.finding import changed_manifests, replaces_setup
+from gateway.workspace.dependencies.finding import (
+    changed_manifests,
+    needs_dependencies,
+    replaces_setup,
+)
+from gateway.workspace.dependencies.local_packages import link_local_packages
+from gateway.workspace.dependencies.redirecting import installs_into_users_environment
 from gateway.workspace.dependencies.relocation import Relocation
-from gateway.workspace.dependencies.sharing import share
+from gateway.workspace.dependencies.sharing import has_packages, share
 from gateway.workspace.git.repository import NoRepository, find_repository
 
 
@@ -70,17 +76,25 @@ class CopyMaker(Struct, frozen=True):
         shared = (self.copy.root / path for path in self.copy.thread.dependencies)
         usable = [path for path in shared if cwd.is_relative_to(path.parent)]
         names, folders = [path.name for path in usable], {cwd, *(path.parent for path in usable)}
-        return bool(setup) and not all(replaces_setup(setup, folder, names) for folder in folders)
+        if not setup or installs_into_users_environment(setup, self.copy.original_root):
+            return False
+        return not all(replaces_setup(setup, folder, names) for folder in folders)
+
+    def setup_needs_dependencies(self) -> bool:
+        return needs_dependencies(self.copy.project.setup, self.copy.thread.dependencies)
 
     def share_dependencies(self, checkpoint: Callable[[], None]) -> None:
         """Give the copy the project's installed dependencies, except those that `setup` made."""
         source, root = self.copy.original_root, self.copy.root
         extras, has_run_setup = Original(self.copy).extras, self.needs_setup()
         for path in self.copy.thread.dependencies:
-            is_own = has_run_setup and (root / path).exists() and not copies.is_under(path, extras)
+            is_own = (
+                has_run_setup and has_packages(root / path) and not copies.is_under(path, extras)
+            )
             if (source / path).is_dir() and not is_own:
                 relocation = Relocation(source / path, root / path, source, root)
                 share(relocation, self.copy.workspaces.state.dependencies, checkpoint)
+                link_local_packages(root, [path])
 
     def changed_manifests(self) -> list[str]:
         """Return the manifests and lock files that its shared dependencies may not match."""

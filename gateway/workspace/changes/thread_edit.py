@@ -39,7 +39,12 @@ def plan_in_project(
     """Work out edits against the project's own files, or those with a draft laid over them."""
     policy.admit("")
     with git_for_files(project.path) as git:
-        folder_of = draft.policy_for if draft else lambda _: policy
+
+        def folder_of(path: str) -> Policy:
+            if draft is None:
+                return policy
+            return draft.policy_for(path) if path else draft.own
+
         return plan_edits(
             edits, policy, folder_of, _extras(project), partial(_ignored, git), masker
         )

@@ -25,6 +25,9 @@ def _is_within(path: str, folder: str) -> bool:
 def _in_copy(path: str) -> str:
     """Return the copy's twin of a path of the project's code, and any other path as it is."""
     real = os.path.realpath(path)
+    copies = os.path.join(os.path.dirname(_copy), "thread_")
+    if real.startswith(copies) and not _is_within(real, _copy):  # some `setup` installed that one
+        return os.path.join(_copy, real[len(copies) :].partition(os.sep)[2])
     stays = (_copy, _here, os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix))
     if not _is_within(real, _project) or any(
         _is_within(real, folder) for folder in stays if _is_within(folder, _project)
@@ -61,8 +64,33 @@ class _Redirected:
         return spec_from_file_location(name, twin)
 
 
+def _sources_of_built_packages(site: str) -> "list[str]":
+    """Return the copy's source folders for what was built from the project and installed here."""
+    found = []
+    is_foreign = site.endswith("-packages") and os.path.isdir(site) and not _is_within(site, _copy)
+    for name in os.listdir(site) if is_foreign else ():
+        record = os.path.join(site, name, "direct_url.json")
+        if name.endswith(".dist-info") and os.path.isfile(record):
+            import json
+            from urllib.parse import unquote
+
+            with open(record, encoding="utf-8") as file:
+                origin = json.load(file)
+            folder = unquote(origin.get("url", ""))[
+                len("file:///" if os.name == "nt" else "file://") :
+            ]
+            is_built = "dir_info" in origin and not origin["dir_info"].get("editable")
+            if is_built and _in_copy(folder) != folder:
+                found += [
+                    os.path.join(_in_copy(folder), sub) for sub in ("src", "lib", "python", "")
+                ]
+    return [folder for folder in found if os.path.isdir(folder)]
+
+
 def _install() -> None:
-    sys.path[:] = [_in_copy(entry) for entry in sys.path]
+    sys.path[:] = [
+        entry for site in sys.path for entry in (*_sources_of_built_packages(site), _in_copy(site))
+    ]
     sys.path_hooks.insert(0, _find_in_copy)
     sys.meta_path[:] = [
         _Redirected(finder) if _is_third_party(finder) else finder for finder in sys.meta_path

@@ -3,20 +3,21 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from msgspec import Struct
 
 from gateway.runner.client import Launch
+from gateway.runner.environment import child_environment
 from gateway.runner.programs import ProgramError, resolve
 from gateway.workspace.changes import copies
 from gateway.workspace.dependencies import python_guard
-from gateway.workspace.dependencies.finding import is_environment
+from gateway.workspace.dependencies.finding import folders_of, installer_kind, is_environment
 from gateway.workspace.dependencies.relocation import Relocation
 from gateway.workspace.dependencies.sharing import share
-
-_OPTION = re.compile(r"(-[\w-]+=)?(.*)", re.DOTALL)
 
 
 class Redirection(Struct, frozen=True):
@@ -36,6 +37,7 @@ class Redirection(Struct, frozen=True):
         env["PYTHONPATH"] = str(guard)
         env[python_guard.PROJECT_VARIABLE] = str(self.project)
         env[python_guard.COPY_VARIABLE] = str(self.copy)
+        _remove_stale_bytecode(self.copy)
         program, *arguments = launch.argv
         argv = (*self._program(program, env), *map(self._argument, arguments))
         return Launch(argv, launch.cwd, env, launch.timeout_s)
@@ -53,7 +55,15 @@ class Redirection(Struct, frozen=True):
         return twin if os.path.isdir(twin) else folder
 
     def _argument(self, argument: str) -> str:
-        return _OPTION.sub(lambda parts: (parts[1] or "") + self._in_copy(parts[2]), argument, 1)
+        """Lead the project's path to the copy, wherever in an argument it stands."""
+        forms = {str(self.copy): str(self.copy), str(self.project): str(self.copy)}
+        forms |= {
+            self.copy.as_posix(): self.copy.as_posix(),
+            self.project.as_posix(): self.copy.as_posix(),
+        }
+        either = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
+        whole_path = rf"(?<![\w./\\-])(?:{either})(?![\w.-])"
+        return re.sub(whole_path, lambda found: forms[found[0]], self._in_copy(argument))
 
     def _program(self, name: str, env: dict[str, str]) -> tuple[str, ...]:
         twin = self._in_copy(name)
@@ -73,18 +83,40 @@ class Redirection(Struct, frozen=True):
     def _in_own_environment(self, program: Path) -> str:
         """Move a program of some outside environment that has the project installed to a twin."""
         source = program.parent.parent
-        if program.is_relative_to(self.copy) or not self._has_project_installed(source):
+        if program.is_relative_to(self.copy) or not _has_installed(source, self.project):
             return str(program)
         target = self.aside / sha256(bytes(source)).hexdigest()[:8]
         copies.remove(target)
         share(Relocation(source, target, self.project, self.copy), self.caches, lambda: None)
         return str(target / program.relative_to(source))
 
-    def _has_project_installed(self, environment: Path) -> bool:
-        if not is_environment(environment):
-            return False
-        sites = (*environment.glob("lib/*/site-packages"), environment / "Lib" / "site-packages")
-        patterns = ("*.pth", "*editable*.py", "*.egg-link", "*.dist-info/direct_url.json")
-        forms = (bytes(self.project), self.project.as_uri().encode())
-        files = (file for site in sites for pattern in patterns for file in site.glob(pattern))
-        return any(form in file.read_bytes() for file in files for form in forms)
+
+def installs_into_users_environment(setup: Sequence[str], project: Path) -> bool:
+    """Say whether `setup` would install a copy over the project, in the user's environment."""
+    if installer_kind(setup) != "python":
+        return False
+    named = [Path(word.rpartition("=")[2]) for word in setup]
+    with suppress(ProgramError):
+        named.append(Path(resolve(setup[:1], child_environment())[0]))
+    places = (place for path in named if path.is_absolute() for place in (path, path.parent.parent))
+    return any(_has_installed(place, project) for place in places)
+
+
+def _has_installed(environment: Path, project: Path) -> bool:
+    if not is_environment(environment):
+        return False
+    sites = (*environment.glob("lib/*/site-packages"), environment / "Lib" / "site-packages")
+    patterns = ("*.pth", "*editable*.py", "*.egg-link", "*.dist-info/direct_url.json")
+    forms = (bytes(project), project.as_uri().encode())
+    files = (file for site in sites for pattern in patterns for file in site.glob(pattern))
+    return any(form in file.read_bytes() for file in files for form in forms)
+
+
+def _remove_stale_bytecode(copy: Path) -> None:
+    """Delete bytecode that is older than its source, which Python checks only to the second."""
+    for folder, files in folders_of(copy):
+        for name in files if folder.name == "__pycache__" else ():
+            source = folder.parent / f"{name.partition('.')[0]}.py"
+            with suppress(OSError):
+                if source.stat().st_mtime_ns >= (folder / name).lstat().st_mtime_ns:
+                    (folder / name).unlink()

@@ -132,15 +132,26 @@ class _Farm:
     def _link_again(self, entry: os.DirEntry[str], placed: str) -> None:
         leads_to = self._relocation.link_target(Path(entry.path), Path(placed))
         _delete(placed)
-        if sys.platform == "win32":  # there, anyone may make a junction but few a symlink
-            whole = os.path.join(os.path.dirname(placed), leads_to)
-            if not entry.is_dir():
-                shutil.copy2(entry.path, placed)
-            elif not os.path.lexists(placed):
-                os.makedirs(whole, exist_ok=True)  # it may be filled only later
-                _winapi.CreateJunction(os.path.normpath(whole), placed)
+        if sys.platform == "win32" and not entry.is_dir():
+            shutil.copy2(entry.path, placed)
         else:
-            os.symlink(leads_to, placed)
+            link_folder(Path(placed), leads_to)
+
+
+def link_folder(link: Path, leads_to: str) -> None:
+    """Make a link. On Windows it is a junction, since few may make a symlink there."""
+    if sys.platform == "win32":
+        if not os.path.lexists(link):
+            whole = os.path.normpath(link.parent / leads_to)
+            os.makedirs(whole, exist_ok=True)  # it may be filled only later
+            _winapi.CreateJunction(whole, str(link))
+    else:
+        link.symlink_to(leads_to)
+
+
+def has_packages(folder: Path) -> bool:
+    """Say whether a folder of dependencies exists, and holds more than a tool's cache."""
+    return folder.is_dir() and not _CACHES.issuperset(os.listdir(folder))
 
 
 def _is_junction(entry: os.DirEntry[str]) -> bool:
