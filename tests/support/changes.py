@@ -18,6 +18,8 @@ async def diff_of(local, task):
     return await local.look("git_diff", thread_id=task["thread_id"])
 
 
-async def apply(local, task, revision=None):
+async def apply(local, task, revision=None, **options):
     revision = revision or (await diff_of(local, task))["revision"]
-    return await local.call("apply_thread", thread_id=task["thread_id"], revision=revision)
+    return await local.call(
+        "apply_thread", thread_id=task["thread_id"], revision=revision, **options
+    )

@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 from gateway.tools import dispatch
-from gateway.workspace.changes import applying, merging, snapshots
+from gateway.workspace.changes import applying, merging, snapshots, swapping
 from gateway.workspace.changes.copies import remove
 from tests.support.changes import LINES, apply, diff_of, edit, texts
 from tests.support.local import open_local, together
@@ -100,7 +100,8 @@ async def test_a_clash_a_stale_revision_and_a_busy_thread_change_nothing(site, r
     before = contents(site.project, times=True)
     error = (await apply(local, second))["error"]
     assert error["code"] == "conflict"
-    assert "a.txt" in error["message"]
+    assert "refresh_thread" in error["message"]
+    assert error["message"].endswith("a.txt:\n<<<<<<< project\none\n=======\ntwo\n>>>>>>> thread")
     assert contents(site.project, times=True) == before
     assert (await local.call("close_thread", thread_id=second["thread_id"], discard=True))[
         "status"
@@ -247,6 +248,9 @@ def test_a_file_edited_after_a_crash_is_left_alone_and_named(site, repo, serve):
     repo.write({"a.txt": "new\nmine\n"})
     gateway = serve()
     eventually(lambda: "a.txt may still hold its changes" in gateway.output())
+    [finished] = site.events("apply_finished")
+    assert finished["is_partial"]
+    assert texts(Path(finished["problem"].split("originals are in ")[1])) == {"a.txt": b"old\n"}
     assert texts(site.project) == {
         "a.txt": b"new\nmine\n",
         "gone/c.txt": b"old\n",
@@ -291,3 +295,44 @@ async def test_an_apply_that_outlasts_its_call_says_so_and_a_repeat_waits(repo, 
         assert "still being applied" in (await apply(local, task, revision))["error"]["message"]
     may_go.set()
     assert (await apply(local, task, revision))["applied"] == ["a.txt"]
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+@pytest.mark.parametrize("how", ["in place", "by renaming", "new file", "deleted file"])
+async def test_a_save_at_the_last_moment_is_a_conflict_and_survives(
+    site, repo, local, monkeypatch, how, can_exchange
+):
+    repo.commit({"a.txt": "old\n", "gone/c.txt": "old\n", "z.txt": "old\n"})
+    task, expected = await local.do(WORK, "writer"), texts(site.project)
+    name = {"new file": "deep/er/b.txt", "deleted file": "gone/c.txt"}.get(how, "z.txt")
+    put = applying._put
+
+    def saving(root, change, *rest):
+        if change.path == name:
+            repo.write({"saved" if how == "by renaming" else name: "mine\n"})
+            if how == "by renaming":
+                os.replace(root / "saved", root / name)
+        put(root, change, *rest)
+
+    monkeypatch.setattr(applying, "_put", saving)
+    if not can_exchange:
+        monkeypatch.setattr(swapping, "_rename", lambda *_: False)
+    error = (await apply(local, task))["error"]
+    assert error["code"] == "conflict"
+    assert f"Nothing was applied: {name} changed" in error["message"]
+    assert texts(site.project) == expected | {name: b"mine\n"}
+
+
+async def test_a_conflict_shows_few_lines_and_no_private_key(repo, local):
+    body = [f"{n}{'Ab3dEf' * 10}" for n in range(10, 40)]
+    kind = "RSA PRIVATE KEY"
+    key = "\n".join([f"-----BEGIN {kind}-----", *body, f"-----END {kind}-----\n"])
+    repo.commit({"a.txt": key, "b.txt": LINES})
+    task = await local.do(
+        f"{edit('a.txt', '25Ab', '25Xy')}\n{edit('b.txt', 'line', 'x')}", "writer"
+    )
+    repo.write({"a.txt": key.replace("25Ab", "25Zz"), "b.txt": "long" * 999 + "\n" + "y\n" * 999})
+    message = (await apply(local, task))["error"]["message"]
+    assert "a.txt:\n<<<<<<< project" in message
+    assert "Ab3dEf" not in message
+    assert len(message) < 1000
