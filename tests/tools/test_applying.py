@@ -336,3 +336,18 @@ async def test_a_conflict_shows_few_lines_and_no_private_key(repo, local):
     assert "a.txt:\n<<<<<<< project" in message
     assert "Ab3dEf" not in message
     assert len(message) < 1000
+
+
+async def test_saves_on_both_sides_of_the_swap_are_both_kept(site, repo, local, monkeypatch):
+    repo.commit({"a.txt": "old\n"})
+    task, swap = await local.do("write a.txt new", "writer"), applying.swap
+
+    def saving(*arguments):
+        repo.write({"a.txt": "first"})
+        swap(*arguments)
+        repo.write({"a.txt": "second"})
+
+    monkeypatch.setattr(applying, "swap", saving)
+    assert "the first save is a.txt.saved-" in (await apply(local, task))["error"]["message"]
+    assert site.events("apply_finished")[0]["is_partial"]
+    assert sorted(texts(site.project).values()) == [b"first", b"second"]

@@ -24,11 +24,16 @@ def with_identity(repo):
     return repo
 
 
-@pytest.fixture
-def repo(site, monkeypatch):
+@pytest.fixture(autouse=True)
+def _may_commit(site, monkeypatch):
+    site.settings["projects"]["shop"] |= {"edit": True, "commit": True}
     monkeypatch.setenv("HOME", str(site.home))
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     monkeypatch.setattr(index, "LOCK_WAIT_S", 0.05)
+
+
+@pytest.fixture
+def repo(site):
     return with_identity(Repo(site.project))
 
 
@@ -213,13 +218,13 @@ async def test_bad_options_get_a_clear_error(site, repo, local):
         *(("exists", {"branch": name}) for name in ("main", "MAIN", "fix", "main/x")),
         *(("name", {"branch": name}) for name in ("-f", "--force", "HEAD", "a b", "a..b", "@{-1}")),
         ("commit_message", {"branch": "new", "commit_message": None}),
-        ("commit_message", {"commit_message": " \n"}),
+        ("commit_message", {"commit_message": "Fix\x1b"}),
         ("adds that line", {"commit_message": "Fix\n\ngateway-receipt : 1:ab"}),
         ("no change", {"paths": ["a.txt", "a"]}),
         ("filter 'lfs'", {}),
     ]:
         result = await apply(local, task, **{"commit_message": "Fix", **options})
-        assert said in result["error"]["message"]
+        assert said in result.get("error", {}).get("message", ""), options
     assert contents(site.project, times=True) == before
 
 
@@ -265,7 +270,7 @@ owner = eval(owner)
 step = getattr(owner, name)
 def dying(*arguments, **options):
     result = step(*arguments, **options)
-    if not first or arguments[1] == first[0]:
+    if not first or list(arguments[1:3]) == first:
         os._exit(9)
     return result
 setattr(owner, name, dying)
@@ -280,7 +285,7 @@ main()
         ("committing.Commit prepare", False),
         ("applying swap", False),
         ("applying perform", False),
-        ("command.Git run update-ref", True),
+        ("command.Git run update-ref -m", True),
         ("committing.Commit move_branch", True),
         ("index.Index publish", True),
         ("committing.Commit release", True),
@@ -308,7 +313,7 @@ def test_a_crash_at_any_step_is_finished_or_undone(site, repo, serve, step, is_m
     assert repo.git("status", "--short") == "M  a.txt"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(6))
 async def test_random_edits_beside_random_work_of_the_users(site, repo, local, seed):
     """HEAD, the index and the files are each modelled as lists of lines, and compared with git."""
     chance, end = random.Random(seed), "\r\n" if seed % 2 else "\n"
@@ -335,9 +340,12 @@ async def test_random_edits_beside_random_work_of_the_users(site, repo, local, s
             files[name][at] = f"unstaged {turn} {at};"
         write(files)
         wanted = {spot: f"edit {turn} {spot[1]};" for spot in spots(chance.randint(1, 2))}
-        script = [edit(name, files[name][at], new) for (name, at), new in wanted.items()]
+        edits = [
+            {"relative_path": name, "old_text": files[name][at], "new_text": new}
+            for (name, at), new in wanted.items()
+        ]
         before = contents(site.project)
-        result = await commit(local, "\n".join(script))
+        result = await local.look("edit_files", edits=edits, apply=True, commit_message="Edit")
         is_near = any(
             not head[name][near] == staged[name][near] == files[name][near]
             for name, at in wanted

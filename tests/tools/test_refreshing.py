@@ -12,6 +12,11 @@ from tests.support.repo import contents, needs_git, needs_links
 pytestmark = [needs_git, pytest.mark.usefixtures("writer")]
 
 
+@pytest.fixture(autouse=True)
+def _may_edit(site):
+    site.settings["projects"]["shop"]["edit"] = True
+
+
 async def refresh(local, task):
     return (await local.call("refresh_thread", thread_id=task["thread_id"]))["conflicts"]
 
@@ -34,7 +39,8 @@ async def test_two_threads_change_one_line(site, repo, local, end):
     marked = "<<<<<<< project\none\n=======\ntwo\n>>>>>>> thread".replace("\n", end)
     assert marked.encode() in texts(Path(second["cwd"]))["a.txt"]
     assert "marker on line 5" in (await apply(local, second))["error"]["message"]
-    await go_on(local, second, edit("a.txt", marked, "both"))
+    change = {"relative_path": "a.txt", "old_text": marked, "new_text": "both"}
+    await local.look("edit_files", thread_id=second["thread_id"], edits=[change])
     assert (await apply(local, second))["applied"] == ["a.txt"]
     assert texts(site.project) == {
         "a.txt": LINES.replace("line 5", "both").replace("\n", end).encode()
@@ -103,8 +109,9 @@ async def test_no_kind_of_conflict_is_applied_until_it_is_resolved(
     assert texts(Path(task["cwd"])).items() >= held.items()
     assert "still have conflicts: x (" in (await apply(local, task))["error"]["message"]
     assert contents(site.project) == before
-    clear = "[shutil.rmtree(p) if p.is_dir() else p.unlink() for p in Path().glob('x*')]"
-    await go_on(local, task, f"python import shutil; {clear}\nwrite x resolved")
+    for path in list(Path(task["cwd"]).glob("x*")):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    await go_on(local, task, "write x resolved")
     await apply(local, task)
     assert texts(site.project) == {"x": b"resolved\n"}
 

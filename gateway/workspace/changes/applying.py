@@ -208,14 +208,14 @@ def _kept(target: Path) -> Path:
 
 
 def _put_back(kept: Path, target: Path, edit: Edit) -> None:
-    """Return someone's save to its place. If they have saved again since, it goes beside that."""
+    """Return someone's save to its place, or put it beside a later one and raise OSError."""
     if not os.path.lexists(target):
         move_to_free_name(kept, target)
+    elif _is_of(target, edit):
+        os.replace(kept, target)
     else:
-        if _is_of(target, edit):
-            os.replace(kept, target)
-        else:
-            kept.rename(target.with_name(f"{target.name[:50]}.saved-{os.urandom(4).hex()}"))
+        beside = kept.rename(target.with_name(f"{target.name[:50]}.saved-{os.urandom(4).hex()}"))
+        raise OSError(f"{edit.path} was saved twice meanwhile; the first save is {beside.name}")
     eventlog.sync_folder(target.parent)
 
 

@@ -37,7 +37,7 @@ def entry_of(file: File) -> Entry | None:
 
 
 def paths_to_refresh(
-    project: Policy, baseline: Mapping[str, Entry], dependencies: tuple[str, ...]
+    project: Policy, baseline: Mapping[str, Entry], dependencies: list[str]
 ) -> set[str]:
     """Return the project's unignored files, and the baseline's that it no longer has."""
     with git_for_files(project.root) as git:
@@ -98,4 +98,5 @@ def _read(project: Policy, path: str) -> File:
         status = os.fstat(file.fileno())
         if status.st_size > MAX_FILE_BYTES:
             raise OSError(f"{path} is too large")
-        return EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN, file.read()
+        is_executable = status.st_mode & stat.S_IXUSR and os.name != "nt"
+        return EXECUTABLE if is_executable else PLAIN, file.read()

@@ -49,12 +49,16 @@ def plan_refresh(copy: ThreadCopy, staged: BlobStore, checkpoint: Callable[[], N
     if thread.is_partial:
         wanted = {*baseline, *tree}
     else:
-        wanted = project_files.paths_to_refresh(source.project, baseline, thread.dependencies)
+        shared = (copy.root / path for path in thread.dependencies)
+        inside = [p.relative_to(copy.folder).as_posix() for p in shared if copy.folder in p.parents]
+        wanted = project_files.paths_to_refresh(source.project, baseline, inside)
     files = dict(project_files.moved_on(source, baseline, wanted, checkpoint))
     planner = _Planner(source, baseline, tree, staged)
     planner.plan(planner.with_setup(files), checkpoint)
 
     conflicts = set(planner.conflicts)
+    if thread.is_partial:  # it can't hold the project's side of these
+        conflicts.update(_without_room(source, baseline.keys() - tree.keys(), tree, staged))
     if thread.conflicts:
         deltas = merging.changes_between(snapshots, found.baseline, found.tree)
         with suppress(Refusal):  # a file too large to read
@@ -232,6 +236,17 @@ class _Planner:
                     yield name, self._staged.get(edit.new.digest)
             elif merging.mode_of(self._root / name, stat.S_IFREG):
                 yield name, (self._root / name).read_bytes()
+
+
+def _without_room(
+    source: Source, deleted: set[str], files: Iterable[str], staged: BlobStore
+) -> Iterable[str]:
+    """Yield the files that the project has a folder in place of, or a file above."""
+    for path in files:
+        try:
+            merging.version_after(source.project.root, path, deleted, path, staged)
+        except Conflict:
+            yield path
 
 
 def _of(file: File) -> Content:
