@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from gateway.domain.commands import ApplyThread, CloseThread, RefreshThread
 from gateway.domain.values import Changes
 from gateway.errors import Refusal
+from gateway.masking import Masker
 from gateway.text import json_length
 from gateway.tools.context import Call
 from gateway.tools.definition import Arguments, TaskId, ThreadId, tool
@@ -16,9 +17,16 @@ from gateway.tools.git import Diff, MaxChars, WorkingDiff, as_diff, diff_request
 from gateway.tools.paging import Cursor, page
 from gateway.tools.places import RelativePath
 from gateway.tools.waiting import review_within
+from gateway.workspace.changes import recording
 from gateway.workspace.files.policy import Policy
-from gateway.workspace.git import patches
+from gateway.workspace.files.secrets import dotenv_secrets
+from gateway.workspace.git import commit_rules, patches
 from gateway.workspace.git.diffs import Request, visible
+
+_ON_A_BRANCH = (
+    "Only that branch has these changes. A later apply of this thread leaves them out, and "
+    "refresh_thread takes them out of its copy, until the user has merged the branch."
+)
 
 
 class TaskDiff(Arguments):
@@ -59,9 +67,9 @@ def recorded_diff(call: Call, changes: Changes, policy: Policy, request: Request
         return Diff([], 0, "", False, None)
     blobs = call.journal.folder.blobs
     try:
-        fields = blobs.get(changes.listing).decode(errors="surrogateescape").split("\0")[:-1]
+        listed = recording.listed_in(changes, call.journal.folder)
         # The policy again, which may have been tightened since.
-        shown, hidden = visible(list(patches.parse_changes(iter(fields))), policy, request.path)
+        shown, hidden = visible(listed, policy, request.path)
         with blobs.path(changes.patch.masked).open("rb") as file:
             lines = iter(lambda: file.readline(1 << 16), b"")
             found = patches.page(lines, shown, request.start, request.budget, request.masker)
@@ -107,12 +115,25 @@ async def apply_thread(call: Call, args: Apply) -> ApplyResult:
     nothing, and with `commit_message` commits them. Get the user's go-ahead first. Secret files,
     agent settings and links that lead outside are `withheld`. On a conflict nothing changes; use
     refresh_thread."""
-    call.project_id = (await call.supervisor.thread(args.thread_id)).project_id
-    return await apply(call, args)
+    thread = await call.supervisor.thread(args.thread_id)
+    call.project_id = thread.project_id
+    return await apply(call, args, await masker_for(call, Path(thread.project_path)))
 
 
-async def apply(call: Call, args: Apply) -> ApplyResult:
-    message = call.masker.mask(args.commit_message or "").strip() or None
+async def masker_for(call: Call, project: Path) -> Masker:
+    """Return the masker for a caller's text that is kept, such as a commit's message."""
+    return call.masker.also(await call.in_project_thread(lambda: dotenv_secrets(project)))
+
+
+def fit_message(message: str | None, branch: str | None, masker: Masker) -> str | None:
+    """Return a commit's message without secrets. Refuse a bad one, or a secret in `branch`."""
+    if branch and masker.mask(branch) != branch:
+        raise Refusal("invalid_argument", "`branch` holds a secret. Pick another name.")
+    return commit_rules.checked_message(masker.mask(message)) if message else None
+
+
+async def apply(call: Call, args: Apply, masker: Masker) -> ApplyResult:
+    message = fit_message(args.commit_message, args.branch, masker)
     command = ApplyThread(
         args.revision, call.call_id, args.paths, message, args.branch or None, args.close
     )
@@ -126,6 +147,8 @@ async def apply(call: Call, args: Apply) -> ApplyResult:
         elif args.close:
             closed, problem = await _close(call, args.thread_id)
             notes.append(problem)
+        if args.branch and not closed:
+            notes.append(_ON_A_BRANCH)
         applied, more = page(done.started.applied, 1000, 25_000)
         withheld, others = page(done.started.withheld, 1000, 25_000)
         note = " ".join(filter(None, notes)) or None

@@ -1,6 +1,6 @@
 """The tool that edits files, in a draft or in a thread's copy."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 from weakref import WeakValueDictionary
 
@@ -14,6 +14,7 @@ from gateway.domain.decide import is_repeated_edit
 from gateway.domain.states import Task, Thread
 from gateway.domain.values import DRAFT, Output
 from gateway.errors import Refusal, listed
+from gateway.masking import Masker
 from gateway.store.views import TaskView
 from gateway.text import json_length
 from gateway.tools import changes, checks
@@ -22,12 +23,19 @@ from gateway.tools.definition import fields_of, tool
 from gateway.tools.git import WorkingDiff, diff_request
 from gateway.tools.places import InProject, Place, in_place
 from gateway.tools.waiting import REVIEW_BUDGET, brief_view, digest, review_within, wait_for
-from gateway.workspace.changes.edits import FileEdit
+from gateway.workspace.changes.commit_planning import admit_commit
+from gateway.workspace.changes.drafts import altered_by_check, edited_paths
+from gateway.workspace.changes.edits import FileChange, FileEdit
 from gateway.workspace.changes.thread_copy import ThreadCopy, place_of_copy
 from gateway.workspace.changes.thread_edit import digest_before, plan_in_project
 from gateway.workspace.files import paths
 
 APPLY_RESERVE_S = 10  # of the call's time, which a check may not use up
+FAILURE_REPEAT_WINDOW = timedelta(seconds=5)  # after it, the same call is a retry, not a double
+_DONE_BEFORE = (
+    "An earlier call did this, so nothing was done now, even if the files or the commit have "
+    "changed since. To do it again, leave out `apply`, and then use apply_thread."
+)
 
 # A doubled call waits for the first, and then finds its work in the log.
 _in_progress: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
@@ -65,10 +73,12 @@ async def edit_files(call: Call, args: EditRequest) -> EditResult:
     and commits it with `commit_message`. Otherwise pass the review's `revision` to apply_thread."""
     _require_sound(call, args)
     call.project_id = args.project_id
+    masker = await changes.masker_for(call, call.config.settings.project(args.project_id).path)
+    changes.fit_message(args.commit_message, args.branch, masker)
     fingerprint = digest(call, "edit", args)
     async with _in_progress.setdefault(fingerprint, trio.Lock()):
         check_id = await in_place(call, args, lambda place: _admit_check(call, place, args))
-        thread, repeated = await _edit(call, args, fingerprint)
+        thread, repeated = await _edit(call, args, fingerprint, masker)
         call.thread_id = thread.thread_id
         result = EditResult(thread.thread_id, deduplicated=repeated)
         check = await _check(call, args, thread, check_id, repeated) if check_id else None
@@ -76,17 +86,14 @@ async def edit_files(call: Call, args: EditRequest) -> EditResult:
         if args.apply and thread.applied:
             result.review = await _review_from_log(call, thread)
             result.applied = list(thread.applied.started.applied)
-            result.commit, result.note = (
-                thread.applied.finished.commit,
-                thread.applied.finished.note,
-            )
+            result.commit, result.note = thread.applied.finished.commit, _DONE_BEFORE
             return result
         result.review = await review_within(call, thread.thread_id, json_length(result.check))
         if args.apply and check and check.status != "succeeded":
             how = f"Its check {check.status}" if check.outcome else "Its check is still going"
             result.note = f"{how}, so nothing was applied, and the draft stays open."
         elif args.apply:
-            await _apply(call, args, thread, result)
+            await _apply(call, args, result, masker)
         return result
 
 
@@ -123,14 +130,16 @@ def _admit_check(call: Call, place: Place, args: EditRequest) -> str | None:
     return checks.require_check(call, place, args.then_check, known)
 
 
-async def _edit(call: Call, args: EditRequest, fingerprint: str) -> tuple[Thread, bool]:
+async def _edit(
+    call: Call, args: EditRequest, fingerprint: str, masker: Masker
+) -> tuple[Thread, bool]:
     """Make the edits. Return their thread, and whether an earlier call had made them."""
     thread_id = args.thread_id
     if not thread_id:
         if earlier := await _repeated_draft(call, args, fingerprint):
             return earlier, True
-        thread_id = await _open_draft(call, args)
-    stored = await call.journal.keep(lambda: _store(call, args.edits))
+        thread_id = await _open_draft(call, args, masker)
+    stored = await call.journal.keep(lambda: _store(call, args.edits, masker))
     command = EditFiles(stored, fingerprint, call.call_id, datetime.now(UTC))
     try:
         return await call.supervisor.edit(thread_id, command)
@@ -151,16 +160,19 @@ async def _repeated_draft(call: Call, args: EditRequest, fingerprint: str) -> Th
             found = draft
         if found or (draft.applied and touched.intersection(draft.applied.started.applied)):
             break  # after a later change to these files, the same edit is a new one
-    if found and (not found.applied or args.branch):
-        return found
+    if found and not found.applied:
+        check = await _latest_check(call, found)
+        if not (check and _failed_a_while_ago(check)):
+            return found
+        found = None  # its copy is older than whatever has been mended since
+
+    def plan(place: Place) -> list[FileChange]:
+        if args.commit_message:
+            admit_commit(place.project.path, args.branch or None)
+        return plan_in_project(args.edits, place.project, place.policy, call.config.masker)
+
     try:
-        planned = await in_place(
-            call,
-            args,
-            lambda place: plan_in_project(
-                args.edits, place.project, place.policy, call.config.masker
-            ),
-        )
+        planned = await in_place(call, args, plan)
     except Refusal:
         if found:
             return found
@@ -171,11 +183,11 @@ async def _repeated_draft(call: Call, args: EditRequest, fingerprint: str) -> Th
     return None if was_taken_back else found
 
 
-async def _open_draft(call: Call, args: EditRequest) -> str:
+async def _open_draft(call: Call, args: EditRequest, masker: Masker) -> str:
     project, thread_id = call.config.settings.project(args.project_id), new_id("thread")
     cwd, copy_root = place_of_copy(call.journal.folder, project, thread_id)
     names = listed(dict.fromkeys(edit.relative_path for edit in args.edits))
-    title = " ".join(call.masker.mask(args.commit_message or f"Edit {names}").split())
+    title = " ".join(masker.mask(args.commit_message or f"Edit {names}").split())
     where = (thread_id, args.project_id, str(project.path), cwd)
     await call.supervisor.open_draft(
         OpenDraft(*where, title[:200], copy_root, call.conversation, call.call_id)
@@ -183,9 +195,9 @@ async def _open_draft(call: Call, args: EditRequest) -> str:
     return thread_id
 
 
-def _store(call: Call, edits: list[FileEdit]) -> Output:
+def _store(call: Call, edits: list[FileEdit], masker: Masker) -> Output:
     blobs, exact = call.journal.folder.blobs, msgspec.json.encode(edits)
-    masked = msgspec.json.encode(call.masker.mask_json(msgspec.to_builtins(edits)))
+    masked = msgspec.json.encode(masker.mask_json(msgspec.to_builtins(edits)))
     raw = blobs.put(exact)
     return Output(raw, raw if masked == exact else blobs.put(masked), len(exact))
 
@@ -194,47 +206,53 @@ async def _check(
     call: Call, args: EditRequest, thread: Thread, check_id: str, repeated: bool
 ) -> Task:
     """Run the call's check, or for a doubled call find the first call's, and wait for it."""
-    latest = await call.journal.read(
+    task = await _latest_check(call, thread) if repeated else None
+    if not (
+        task
+        and task.queued.at >= (thread.edited.at if thread.edited else "")
+        and (task.request.check_id, task.request.targets) == (check_id, args.targets)
+        and not _failed_a_while_ago(task)
+    ):
+        task, _ = await checks.start_check(call, args.project_id, thread, check_id, args.targets)
+    seconds = call.deadline - APPLY_RESERVE_S - trio.current_time()
+    return await wait_for(call, task.task_id, seconds)
+
+
+async def _latest_check(call: Call, thread: Thread) -> Task | None:
+    found = await call.journal.read(
         lambda index: index.tasks.newest(1, thread_id=thread.thread_id, kind="check")
     )
-    since = thread.edited.at if thread.edited else ""
-    same = [
-        task
-        for task in latest
-        if repeated and task.queued.at >= since
-        if (task.request.check_id, task.request.targets) == (check_id, args.targets)
-    ]
-    if not same:
-        same.append(
-            (await checks.start_check(call, args.project_id, thread, check_id, args.targets))[0]
-        )
-    seconds = call.deadline - APPLY_RESERVE_S - trio.current_time()
-    return await wait_for(call, same[0].task_id, seconds)
+    return found[0] if found else None
 
 
-async def _apply(call: Call, args: EditRequest, thread: Thread, result: EditResult) -> None:
+def _failed_a_while_ago(check: Task) -> bool:
+    if check.finished_at is None or check.status == "succeeded":
+        return False
+    return datetime.now(UTC) - datetime.fromisoformat(check.finished_at) > FAILURE_REPEAT_WINDOW
+
+
+async def _apply(call: Call, args: EditRequest, result: EditResult, masker: Masker) -> None:
     """Apply the edits and nothing else. What a check has left in the draft goes with it."""
-    assert result.review and result.review.revision and thread.edited, "the draft is open"  # noqa: PT018
-    edited, thread_id = thread.edited.started.changes, thread.thread_id
+    assert result.review and result.review.revision, "the draft is open"  # noqa: PT018
+    thread_id, only = result.thread_id, []
     if result.check:
-        copy = ThreadCopy(
-            call.workspaces, call.config.settings, await call.supervisor.thread(thread_id)
-        )
-        if altered := await call.in_project_thread(copy.altered_since_draft):
-            result.note = (
-                f"The check changed {listed(altered[:20])}, so nothing was applied. Review it."
-            )
+        thread = await call.supervisor.thread(thread_id)
+        copy = ThreadCopy(call.workspaces, call.config.settings, thread)
+        if altered := await call.in_project_thread(lambda: altered_by_check(copy)):
+            names = masker.mask(listed(altered[:20]))
+            result.note = f"The check changed {names}, so nothing was applied. Review it."
             return
+        only = await call.in_project_thread(lambda: edited_paths(copy))
     request = changes.Apply(
         thread_id,
         result.review.revision,
-        edited.files if result.check else (),
+        tuple(map(paths.shown, only)),
         args.commit_message,
         args.branch,
         close=not result.check,
     )
     try:
-        done = await changes.apply(call, request)
+        done = await changes.apply(call, request, masker)
     except Refusal as refusal:
         message = f"{refusal.message} The edits are kept in the draft {thread_id}."
         raise Refusal(refusal.code, message) from None

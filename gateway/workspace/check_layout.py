@@ -12,7 +12,7 @@ from gateway.runner.sandbox.system import add_system
 from gateway.runner.sandbox.toolchains import toolchains
 from gateway.settings import Project, Sandbox
 from gateway.workspace.blocked_files import survey
-from gateway.workspace.files import paths
+from gateway.workspace.files import paths, tool_settings
 from gateway.workspace.files.blocklist import fold, is_listed
 from gateway.workspace.files.policy import Policy
 
@@ -56,6 +56,8 @@ def layout_for(
     layout.rules[folder] = "write"
     wanted = [folder / paths.clean(path) for path in project.copy_files]
     for path in found.blocked:
+        if alias and _is_plain_settings(path, policy):
+            continue
         if path.name == ".git" or not _is_in(path, [*wanted, *read_only]):
             layout.rules[path] = "hidden"
     for path in filter(_is_real, wanted):
@@ -77,6 +79,18 @@ def _is_in(path: Path, folders: Sequence[Path]) -> bool:
 def _is_real(path: Path) -> bool:
     """Return whether a path exists, with no link on the way that a check could have made."""
     return os.path.exists(path) and Path(os.path.realpath(path)) == path
+
+
+def _is_plain_settings(path: Path, policy: Policy) -> bool:
+    """Say whether this is a file such as `.npmrc` with no credential, which a copy may hold."""
+    name = path.relative_to(policy.root).as_posix()
+    if not tool_settings.is_settings_file(name) or policy.denies(name):
+        return False
+    with suppress(OSError):
+        if _is_real(path) and path.is_file() and path.stat().st_nlink == 1:
+            with path.open("rb") as file:
+                return not tool_settings.may_hold_credential(file.read(tool_settings.LARGEST + 1))
+    return False
 
 
 def _open(layout: Layout, path: Path, access: Access, closed: Sequence[Path]) -> None:

@@ -130,6 +130,9 @@ def test_a_check_achieves_nothing_forbidden(
     if place == "copy":
         arguments = {"thread_id": gateway.finish(gateway.create("say", "writer"))["thread_id"]}
         [folder] = site.root.glob(f"state-copies/{arguments['thread_id']}")
+        write(folder, {".npmrc": "legacy-peer-deps=true\n", "a/.npmrc": "_authToken=secret\n"})
+        allowed["read plain settings"] = ("read anything", folder / ".npmrc")
+        forbidden["read settings with a token"] = ("read", folder / "a" / ".npmrc")
         forbidden["write the project"] = ("write", site.project / "app.py")
     else:
         allowed |= secrets(folder / "node_modules" / "certifi" / "cacert.pem")

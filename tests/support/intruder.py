@@ -11,6 +11,8 @@ def attempt(kind, target):
     match kind:
         case "read":
             assert "secret" in Path(target).read_text()
+        case "read anything":
+            assert Path(target).read_text()
         case "write":
             Path(target).parent.mkdir(parents=True, exist_ok=True)
             Path(target).write_text("written")

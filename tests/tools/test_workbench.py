@@ -1,13 +1,16 @@
 """From a request to a tested commit, through the tools alone."""
 
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from gateway.tools import editing
 from tests.support.changes import LINES, apply, texts
 from tests.support.local import open_local, together
 from tests.support.repo import contents, needs_git, write
+from tests.support.site import WINDOWS
 
 pytestmark = [needs_git, pytest.mark.usefixtures("writer")]
 
@@ -71,6 +74,65 @@ async def test_the_same_edit_is_a_new_one_once_it_has_been_taken_back(site, repo
     assert (site.project / "a.txt").read_text().count("more") == 1
 
 
+async def test_a_repeat_says_that_it_did_nothing_and_a_deleted_branch_is_made_again(repo, local):
+    arguments = {"apply": True, "commit_message": "Fix", "branch": "fix"}
+    first, again = [await edit(local, TYPO, **arguments) for _ in "12"]
+    assert (again["commit"], "nothing was done now" in again["note"]) == (first["commit"], True)
+    repo.git("branch", "-D", "fix")
+    assert (await edit(local, TYPO, **arguments))["commit"] == repo.git("rev-parse", "fix")
+
+
+async def test_a_retry_runs_a_failed_check_again_on_todays_files(repo, local, monkeypatch):
+    repo.commit({"a.txt": "teh\n"})
+    arguments = {"apply": True, "then_check": "test"}
+    assert (await edit(local, TYPO, **arguments))["check"]["status"] == "failed"
+    repo.commit({"a.txt": "the\n"})
+    monkeypatch.setattr(editing, "FAILURE_REPEAT_WINDOW", timedelta())
+    assert (await edit(local, TYPO, **arguments))["applied"] == ["README.md"]
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        (f"open('junk.txt', 'w', newline='').write({LINES!r})", "junk.txt"),
+        ("import os; os.mkdir('a.txt'); open('a.txt/junk', 'w')", "a.txt/junk"),
+        pytest.param(
+            "import os; os.chmod('README.md', 0o755)",
+            "README.md",
+            marks=pytest.mark.skipif(WINDOWS, reason="needs modes"),
+        ),
+    ],
+    ids=["like a move", "in the way", "a mode"],
+)
+async def test_what_a_check_made_never_goes_with_the_edit(site, code, name):
+    site.settings["projects"]["shop"]["checks"] = {"test": [sys.executable, "-c", code]}
+    before, deletion = contents(site.project), {"relative_path": "a.txt", "delete": True}
+    async with open_local(site) as local:
+        done = await edit(local, TYPO, deletion, apply=True, then_check="test")
+    assert done["note"].startswith(f"The check changed {name}, so nothing was applied")
+    assert contents(site.project) == before
+
+
+async def test_a_dotenv_value_is_neither_overwritten_by_its_mask_nor_committed(site, repo, local):
+    secret = "k3J9x7Qp2Lm8Zt5W"
+    repo.commit({".gitignore": ".env\n", "c.py": f"# [masked]\nk = '{secret}'\n"})
+    write(site.project, {".env": f"API_KEY={secret}\n"})
+    as_reviewed = {"relative_path": "c.py", "content": "# [masked]\nk = '[masked]'\n"}
+    assert (await edit(local, as_reviewed, apply=True))["error"]["code"] == "invalid_argument"
+    arguments = {"apply": True, "then_check": "test", "commit_message": f"Use {secret}"}
+    assert (await edit(local, TYPO, branch=secret, **arguments))["error"]
+    await edit(local, TYPO, {"relative_path": f"{secret}.py", "content": "1"}, **arguments)
+    assert repo.git("log", "-1", "--format=%s") == "Use [masked]"
+    assert (site.project / f"{secret}.py").exists()
+
+
+async def test_an_apply_to_a_branch_says_that_the_project_lacks_it(local):
+    draft = await edit(local, TYPO)
+    arguments = {"thread_id": draft["thread_id"], "revision": draft["review"]["revision"]}
+    done = await local.call("apply_thread", **arguments, commit_message="Fix", branch="fix")
+    assert "Only that branch has these changes" in done["note"]
+
+
 async def test_a_draft_is_read_as_the_project_with_its_edits_and_costs_no_copy(site, local):
     before = contents(site.project, times=True)
     draft = await edit(local, TYPO, {"relative_path": "src/b.py", "move_to": "lib/c.py"})
@@ -131,6 +193,9 @@ async def test_a_failing_check_applies_nothing_and_leaves_the_draft_open(site, l
         ({"commit": False}, {"apply": True, "commit_message": "Fix"}, "denied"),
         ({}, {"commit_message": "Fix"}, "invalid_argument"),
         ({}, {"apply": True, "branch": "fix"}, "invalid_argument"),
+        ({}, {"apply": True, "commit_message": "  "}, "invalid_argument"),
+        ({}, {"apply": True, "commit_message": "a\0b"}, "invalid_argument"),
+        ({}, {"apply": True, "commit_message": "Fix", "branch": "-f"}, "invalid_argument"),
         ({}, {"then_check": "unknown"}, "not_found"),
         ({}, {"then_check": "test", "targets": ["-x"]}, "invalid_argument"),
         ({}, {"edits": [TYPO, TYPO]}, None),

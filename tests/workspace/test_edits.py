@@ -306,7 +306,7 @@ def test_a_mask_is_not_written_where_the_secret_was_taken_from(shop):
 
 
 def test_a_file_that_holds_the_word_can_be_edited(shop):
-    assert shop.edited("[masked]\n", "[masked]", "[masked] [masked]") == b"[masked] [masked]\n"
+    assert "stands for a secret" in shop.refused("[masked]\n", "[masked]", "[masked] [masked]")
     text = f"# keys read [masked]\nkey = {ONE}\n"
     assert shop.edited(text, "read [masked]", "are [masked]").decode() == text.replace(
         "read", "are"

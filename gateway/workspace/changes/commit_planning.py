@@ -51,28 +51,36 @@ def top_level(repository: Repository) -> Git:
     return replace(repository.git, cwd=Path(repository.git.variables["GIT_WORK_TREE"]))
 
 
+def admit_commit(root: Path, branch: str | None) -> tuple[Repository, dict[str, str], str]:
+    """Return a project's repository, its settings and the ref to commit to, or raise Refusal."""
+    try:
+        repository = find_repository(root)
+    except NoRepository as refusal:
+        reason = refusal.message.partition(" list_files")[0]
+        raise Refusal("unavailable", f"{reason} Leave out `commit_message`.") from None
+    git = top_level(repository)
+    config = commit_rules.read_config(git)
+    commit_rules.require_identity(config)
+    ref = commit_rules.current_branch(git)
+    if branch is not None:
+        return repository, config, commit_rules.new_branch(git, branch, ref)
+    commit_rules.require_at_rest(repository.git_dir, ref)
+    return repository, config, ref
+
+
 class CommitPlanner:
     """Plans one commit. Making it refuses a repository, branch or message that is not fit."""
 
     def __init__(self, source: Source, message: str, branch: str | None, staged: BlobStore) -> None:
         self._source, self._staged = source, staged
         self._message = commit_rules.checked_message(message)
-        try:
-            self._repository = repository = find_repository(source.project.root)
-        except NoRepository as refusal:
-            reason = refusal.message.partition(" list_files")[0]
-            raise Refusal("unavailable", f"{reason} Leave out `commit_message`.") from None
-        self._git = git = top_level(repository)
-        self._config = commit_rules.read_config(git)
+        self._repository, self._config, self._ref = admit_commit(source.project.root, branch)
+        self._git = top_level(self._repository)
         self._algorithm = self._config.get("extensions.objectformat", "sha1")
-        commit_rules.require_identity(self._config)
-        self._ref, self._index = commit_rules.current_branch(git), None
+        self._index = None
         if branch is None:
-            commit_rules.require_at_rest(repository.git_dir, self._ref)
-            self._index = Index(git, repository.git_dir, "")
+            self._index = Index(self._git, self._repository.git_dir, "")
             self._index.require_unlocked()
-        else:
-            self._ref = commit_rules.new_branch(git, branch, self._ref)
         self._blobs: list[str] = []
 
     def plan(self, deltas: list[Delta], checkpoint: Callable[[], None]) -> CommitPlan | None:

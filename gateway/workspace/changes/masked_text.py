@@ -47,18 +47,11 @@ class MaskedText(Struct, frozen=True):
         return before > 0 and offset < self.places[before - 1] + len(MASK)
 
     def replaced(
-        self,
-        starts: list[int],
-        old: str,
-        new: str,
-        masker: Masker,
-        *,
-        is_whole: bool,
-        may_add_mask: bool,
+        self, starts: list[int], old: str, new: str, masker: Masker, *, is_whole: bool
     ) -> "MaskedText":
         """Return the text with `new` for the `old` at each start, and real values for its masks.
 
-        With `may_add_mask`, a mask in `new` is only that word.
+        No mask can be added, since a review hides more values than this text does.
         """
         pieces, done, shift = [], 0, 0
         kept: list[tuple[int, str]] = []
@@ -66,7 +59,7 @@ class MaskedText(Struct, frozen=True):
             kept += [(place + shift, secret) for place, secret in self._between(done, start)]
             pieces += [self.shown[done:start], new]
             done = start + len(old)
-            if MASK in new and not may_add_mask:
+            if MASK in new:
                 hidden = {place - start: secret for place, secret in self._between(start, done)}
                 values = _values_for(new, old, hidden, is_whole)
                 kept += [(start + shift + at, value) for at, value in values if value != MASK]

@@ -91,6 +91,13 @@ def record(
     return Changes(tuple(sorted(names)[:MOST_NAMED]), len(names), hidden, patch, listing)
 
 
+def listed_in(changes: Changes, state: StateFolder) -> list[Change]:
+    """Read back the files of recorded changes. This raises FileNotFoundError after a prune."""
+    listing = state.blobs.get(changes.listing) if changes.listing else b""
+    fields = listing.decode(errors="surrogateescape").split("\0")[:-1]
+    return list(patches.parse_changes(iter(fields)))
+
+
 def _masked_patch(comparison: Comparison, shown: list[Change], masker: Masker) -> Iterator[bytes]:
     """Yield the patch without blocked files and secrets, so that `show` needs no policy."""
     if not shown:

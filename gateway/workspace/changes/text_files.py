@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from io import BufferedReader, BytesIO
 
 from gateway.errors import Refusal
-from gateway.masking import MASK, Masker
+from gateway.masking import Masker
 from gateway.workspace.changes import matching
 from gateway.workspace.changes.masked_text import MaskedText
 from gateway.workspace.files.reading import SAMPLE_BYTES, encoding_of_file
@@ -31,7 +31,6 @@ class TextFile:
         self._bom, self._encoding, text = _decode(data)
         self._ends = ["\r\n" if line.endswith("\r") else "\n" for line in text.split("\n")[:-1]]
         self._text = MaskedText.of(text.replace("\r\n", "\n"), masker)
-        self._may_add_mask = MASK in text and not self._text.secrets
 
     def replace(self, old: str, new: str, *, everywhere: bool) -> None:
         """Replace the one place that reads `old`, or all of them."""
@@ -69,9 +68,7 @@ class TextFile:
 
     def _put(self, starts: list[int], old: str, new: str, *, is_whole: bool) -> None:
         encode(new, self._encoding)
-        text = self._text.replaced(
-            starts, old, new, self._masker, is_whole=is_whole, may_add_mask=self._may_add_mask
-        )
+        text = self._text.replaced(starts, old, new, self._masker, is_whole=is_whole)
         self._ends = self._ends_after(starts, old, new)
         self._text = text
 

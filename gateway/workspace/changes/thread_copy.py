@@ -98,15 +98,6 @@ class ThreadCopy(Struct, frozen=True):
         found = (path for path in self.draft_folder.rglob("*") if not path.is_dir())
         return [path.relative_to(self.draft_folder).as_posix() for path in found]
 
-    def altered_since_draft(self) -> list[str]:
-        """Return the edited files that differ between a draft's own folder and its whole copy."""
-
-        def content(path: Path) -> bytes | None:
-            return path.read_bytes() if path.is_file() and not path.is_symlink() else None
-
-        edited = self.thread.edited.started.changes.files if self.thread.edited else ()
-        return [p for p in edited if content(self.draft_folder / p) != content(self.folder / p)]
-
     def unapplied(self) -> list[str]:
         """Name the files whose changes removing the copy would lose."""
         if not self.folder.is_dir():
