@@ -8,13 +8,15 @@ import msgspec
 import trio
 from msgspec import Meta, Struct
 
+from eventlog import timestamp
 from gateway.domain import admission
 from gateway.domain.commands import CloseThread, EditFiles, OpenDraft
-from gateway.domain.decide import is_repeated_edit
+from gateway.domain.decide import EDIT_REPEAT_WINDOW, is_repeated_edit
 from gateway.domain.states import Task, Thread
 from gateway.domain.values import DRAFT, Output
 from gateway.errors import Refusal, listed
 from gateway.masking import Masker
+from gateway.store.index import Index
 from gateway.store.views import TaskView
 from gateway.text import json_length
 from gateway.tools import changes, checks
@@ -151,8 +153,7 @@ async def _edit(
 
 async def _repeated_draft(call: Call, args: EditRequest, fingerprint: str) -> Thread | None:
     """Return the draft that this call repeats. Failing that, refuse edits that can't be made."""
-    mine = {"project_id": args.project_id, "conversation": call.conversation or ""}
-    drafts = await call.journal.read(lambda i: i.threads.newest(20, None, adapter=DRAFT, **mine))
+    drafts = await call.journal.read(lambda index: _recent_drafts(index, call, args.project_id))
     now, touched = datetime.now(UTC), {paths.clean(edit.relative_path) for edit in args.edits}
     found = None
     for draft in drafts:
@@ -181,6 +182,18 @@ async def _repeated_draft(call: Call, args: EditRequest, fingerprint: str) -> Th
         found and found.edited and found.edited.started.before == digest_before(planned)
     )
     return None if was_taken_back else found
+
+
+def _recent_drafts(index: Index, call: Call, project_id: str) -> list[Thread]:
+    """Return the conversation's drafts that a call could still repeat, newest first."""
+    mine = {"project_id": project_id, "conversation": call.conversation or "", "adapter": DRAFT}
+    since = timestamp(datetime.now(UTC) - EDIT_REPEAT_WINDOW)
+    found: list[Thread] = []
+    while page := index.threads.newest(20, found[-1].opened.seq if found else None, **mine):
+        found += page
+        if page[-1].opened.at < since:
+            break
+    return found
 
 
 async def _open_draft(call: Call, args: EditRequest, masker: Masker) -> str:

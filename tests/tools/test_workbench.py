@@ -74,6 +74,13 @@ async def test_the_same_edit_is_a_new_one_once_it_has_been_taken_back(site, repo
     assert (site.project / "a.txt").read_text().count("more") == 1
 
 
+async def test_a_repeat_is_known_behind_many_other_drafts(local):
+    await edit(local, TYPO, apply=True)
+    for number in range(21):
+        await edit(local, line(1, f"draft {number}"))
+    assert (await edit(local, TYPO, apply=True))["deduplicated"]
+
+
 async def test_a_repeat_says_that_it_did_nothing_and_a_deleted_branch_is_made_again(repo, local):
     arguments = {"apply": True, "commit_message": "Fix", "branch": "fix"}
     first, again = [await edit(local, TYPO, **arguments) for _ in "12"]

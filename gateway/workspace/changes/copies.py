@@ -2,55 +2,52 @@
 
 import os
 import shutil
-import stat
-import sys
-import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from gateway.errors import Refusal
+from gateway.runner.second_process import SecondProcess
 from gateway.workspace.changes.cloning import clone
-from gateway.workspace.files.handles import OPEN_FLAGS, final_path, is_real
+from gateway.workspace.changes.plain_files import Copied, copy_folders
+from gateway.workspace.files.handles import is_real
 from gateway.workspace.files.policy import Policy
 
-# The status of a regular file before it was read, and that of its copy. A link has none.
-Copied = tuple[os.stat_result, os.stat_result] | None
+MANY = 2000  # files, from which a second process saves more than its start costs
 
 
 def copy_files(
     project: Policy, allowed: Iterable[str], target: Path, checkpoint: Callable[[], None]
-) -> dict[str, Copied]:
+) -> dict[str, Copied | None]:
     """Copy the files whose names the policy allows. `checkpoint` raises to give up.
 
-    Those that are deleted, special, or links to something off limits are left out.
+    Those that are deleted, special, or links to something off limits are left out. Other links
+    map to None.
     """
-    folders = defaultdict(list)
-    for path in allowed:
-        folder, _, name = path.rpartition("/")
-        folders[folder].append(name)
-    copied: dict[str, Copied] = {}
-    plain: dict[str, dict[str, Copied]] = {}
-
-    def copy_plain(folder: str, may_stop: Callable[[], None]) -> None:
-        source = project.root / folder
-        plain[folder] = _copy_plain_files(source, folders[folder], target / folder, may_stop)
-
-    _in_two_threads(copy_plain, folders, checkpoint)  # most of the time is the kernel's
-    for folder, names in folders.items():
-        prefix, done = f"{folder}/" if folder else "", plain[folder]
-        for name in names:
-            if name in done:
-                copied[prefix + name] = done[name]
-            else:
-                checkpoint()
-                with suppress(Refusal):
-                    copied[prefix + name] = _copy_file(project, prefix + name, target)
-        if folder and not done:
-            with suppress(OSError):
-                (target / folder).rmdir()
+    wanted, folders = list(allowed), defaultdict(list)
+    for path in wanted:
+        cut = path.rfind("/") + 1
+        folders[path[:cut]].append(path[cut:])
+    groups, places = list(folders.items()), (str(project.root), str(target))
+    with SecondProcess(copy_folders, checkpoint) as second:
+        if len(wanted) >= MANY:
+            second.hand_over(*places, dict(groups[1::2]))
+            del groups[1::2]
+        second.do_here(*places, dict(groups))
+        plain = {path: each for done in second.results() for path, each in done.items()}
+    copied: dict[str, Copied | None] = {}
+    for path in wanted:
+        if path in plain:
+            copied[path] = plain[path]
+            continue
+        checkpoint()
+        try:
+            copied[path] = _copy_file(project, path, target)
+        except Refusal:
+            if (folder := (target / path).parent) != target:
+                with suppress(OSError):  # it may have been made for this file alone
+                    folder.rmdir()
     return copied
 
 
@@ -84,72 +81,7 @@ def remove(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _in_two_threads(
-    work: Callable[[str, Callable[[], None]], None],
-    items: Iterable[str],
-    checkpoint: Callable[[], None],
-) -> None:
-    """Do the work for each item, giving it a checkpoint that is safe in its own thread."""
-    pending, is_over = deque(items), threading.Event()
-
-    def drain(may_stop: Callable[[], None]) -> None:
-        while True:
-            try:
-                item = pending.popleft()
-            except IndexError:
-                return
-            work(item, may_stop)
-
-    def stop_if_over() -> None:
-        if is_over.is_set():
-            raise CancelledError
-
-    with ThreadPoolExecutor(1) as pool:
-        helper = pool.submit(drain, stop_if_over)
-        try:
-            drain(checkpoint)
-            while not wait([helper], 0.1).done:
-                checkpoint()
-        finally:
-            is_over.set()
-        helper.result()
-
-
-def _copy_plain_files(
-    source: Path, names: list[str], target: Path, checkpoint: Callable[[], None]
-) -> dict[str, Copied]:
-    """Copy a folder's regular files that have one name. The folder is judged once for them all."""
-    copied: dict[str, Copied] = {}
-    if sys.platform != "win32":
-        with ExitStack() as stack:
-            try:
-                origin = os.open(source, OPEN_FLAGS | os.O_DIRECTORY)
-            except OSError:
-                return copied
-            stack.callback(os.close, origin)
-            if final_path(origin) != str(source):
-                return copied
-            with os.scandir(origin) as entries:
-                regular = {e.name for e in entries if e.is_file(follow_symlinks=False)}
-            target.mkdir(parents=True, exist_ok=True)
-            stack.callback(os.close, place := os.open(target, os.O_RDONLY))
-            for name in filter(regular.__contains__, names):
-                try:
-                    file = os.open(name, OPEN_FLAGS, dir_fd=origin)
-                except OSError:
-                    continue
-                try:
-                    status = os.fstat(file)
-                    if status.st_nlink == 1 and stat.S_ISREG(status.st_mode):
-                        if len(copied) % 256 == 0:
-                            checkpoint()
-                        copied[name] = status, clone(file, status, name, place, checkpoint)
-                finally:
-                    os.close(file)
-    return copied
-
-
-def _copy_file(project: Policy, path: str, root: Path) -> Copied:
+def _copy_file(project: Policy, path: str, root: Path) -> Copied | None:
     source, target = project.root / path, root / path
     if not is_real(source.parent):
         raise Refusal("denied", "It is behind a link.")
@@ -164,4 +96,4 @@ def _copy_file(project: Policy, path: str, root: Path) -> Copied:
     with project.open(path) as original:
         target.parent.mkdir(parents=True, exist_ok=True)
         status = os.fstat(original.fileno())
-        return status, clone(original.fileno(), status, str(target))
+        return Copied.of(status, clone(original.fileno(), status, str(target)))

@@ -59,7 +59,7 @@ class CopyMaker(Struct, frozen=True):
             within = _below(original.prefix, listing.dependencies)
             names = _below(original.prefix, [*files, *settings])
             known = [
-                (name, ids[path], copied[1])
+                (name, ids[path], copied.stamp)
                 for name in names
                 if (copied := files.get(path := original.prefix + name)) and path in ids
             ]

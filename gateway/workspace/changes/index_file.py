@@ -11,29 +11,32 @@ import sys
 from collections.abc import Iterable
 from hashlib import sha1
 
-_ENTRY = struct.Struct(">10I20sH")
+_STAMP = struct.Struct(">10I")
+_ENTRY = struct.Struct(">40s20sH")
 _LOW = 0xFFFFFFFF
 _SECOND = 10**9
 
 
-def index_of(files: Iterable[tuple[str, str, os.stat_result]]) -> bytes:
-    """Return an index, in version 2, of regular files, each given as its path, id and status."""
-    named = sorted((p.encode(errors="surrogateescape"), id_, status) for p, id_, status in files)
+def index_of(files: Iterable[tuple[str, str, bytes]]) -> bytes:
+    """Return an index, in version 2, of regular files, each given as its path, id and stamp."""
+    named = sorted((p.encode(errors="surrogateescape"), id_, stamp) for p, id_, stamp in files)
     parts = [b"DIRC", struct.pack(">II", 2, len(named))]
-    for name, id_, status in named:
-        parts += _entry(name, id_, status), name, bytes(8 - (_ENTRY.size + len(name)) % 8)
+    for name, id_, stamp in named:
+        entry = _ENTRY.pack(stamp, bytes.fromhex(id_), min(len(name), 0xFFF))
+        parts += entry, name, bytes(8 - (_ENTRY.size + len(name)) % 8)
     data = b"".join(parts)
     return data + sha1(data, usedforsecurity=False).digest()
 
 
-def _entry(name: bytes, id_: str, status: os.stat_result) -> bytes:
+def stamp_of(status: os.stat_result) -> bytes:
+    """Return a file's status as an index holds it."""
     changed, modified = status.st_ctime_ns, status.st_mtime_ns
     if sys.platform == "win32":
         device, inode, mode = 0, 0, 0o100644
     else:
         device, inode = status.st_dev & _LOW, status.st_ino & _LOW
         mode = 0o100755 if status.st_mode & stat.S_IXUSR else 0o100644
-    return _ENTRY.pack(
+    return _STAMP.pack(
         changed // _SECOND & _LOW,
         changed % _SECOND,
         modified // _SECOND & _LOW,
@@ -44,6 +47,4 @@ def _entry(name: bytes, id_: str, status: os.stat_result) -> bytes:
         status.st_uid,
         status.st_gid,
         status.st_size & _LOW,
-        bytes.fromhex(id_),
-        min(len(name), 0xFFF),
     )

@@ -15,8 +15,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Self
 
+from gateway.runner.second_process import SecondProcess
+from gateway.workspace.dependencies.linking import OpenFolder, link_files
 from gateway.workspace.dependencies.relocation import Relocation
 
 if sys.platform == "win32":
@@ -24,6 +25,8 @@ if sys.platform == "win32":
 
 # Tools write these inside `node_modules`, and what they hold comes from the project's code.
 _CACHES = frozenset((".cache", ".vite", ".vite-temp", ".vitest", ".tmp"))
+
+FEW = 500  # files, which are linked before a second process starts to help
 
 _locks: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
@@ -36,38 +39,31 @@ def share(relocation: Relocation, caches: Path, checkpoint: Callable[[], None]) 
     cache = caches / sha256(bytes(relocation.source)).hexdigest()[:16]
     with _locks[cache]:
         cache.mkdir(parents=True, exist_ok=True)
-        with _Folder(str(cache)) as opened:
-            farm = _Farm(relocation, opened, checkpoint)
+        with OpenFolder(str(cache)) as opened, SecondProcess(link_files, checkpoint) as linker:
+            farm = _Farm(relocation, opened, linker, checkpoint)
             farm.fill(str(relocation.source), str(relocation.target), "")
+            for failed in linker.results():
+                for cached, placed in failed:
+                    checkpoint()
+                    shutil.copy2(cached, placed)
         for name in farm.unused:
             _delete(os.path.join(cache, name))
     relocation.finish()
 
 
-class _Folder:
-    """Holds a folder open where the system can, which saves looking up its path for each file."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path + os.sep
-        self.fd = None if os.name == "nt" else os.open(path, os.O_RDONLY)
-        self.way = self.path if self.fd is None else ""  # goes before a name that is used with `fd`
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.fd is not None:
-            os.close(self.fd)
-
-
 class _Farm:
     def __init__(
-        self, relocation: Relocation, cache: _Folder, checkpoint: Callable[[], None]
+        self,
+        relocation: Relocation,
+        cache: OpenFolder,
+        linker: SecondProcess[list[tuple[str, str]]],
+        checkpoint: Callable[[], None],
     ) -> None:
         self._cached = set(os.listdir(cache.path))
         self.unused = set(self._cached)
         self._relocation = relocation
         self._cache = cache
+        self._linker, self._linked = linker, 0
         self._checkpoint = checkpoint
 
     def fill(self, source: str, target: str, below: str) -> None:
@@ -91,9 +87,11 @@ class _Farm:
                 Path(placed).write_bytes(content)
                 os.chmod(placed, entry.stat().st_mode & 0o777)
         if files:
-            with _Folder(source) as origin, _Folder(target) as place:
-                for entry in files:
-                    self._share_file(entry, origin, place)
+            with OpenFolder(source) as origin:
+                names = [(self._cached_name(entry, origin), entry.name) for entry in files]
+            self._linked += len(names)
+            link = self._linker.do_here if self._linked <= FEW else self._linker.hand_over
+            link(self._cache.path, target, names)
 
     def _fill_other(self, entry: os.DirEntry[str], placed: str, below: str) -> None:
         if entry.is_symlink() or _is_junction(entry):
@@ -101,7 +99,8 @@ class _Farm:
         elif entry.is_dir() and (below or entry.name not in _CACHES):
             self.fill(entry.path, placed, f"{below}{entry.name}/")
 
-    def _share_file(self, entry: os.DirEntry[str], origin: _Folder, place: _Folder) -> None:
+    def _cached_name(self, entry: os.DirEntry[str], origin: OpenFolder) -> str:
+        """Make sure that the cache has a file, and return its name there."""
         cache = self._cache
         if origin.fd is None:
             status = entry.stat(follow_symlinks=False)
@@ -120,14 +119,7 @@ class _Farm:
             found = None
         if found is None or found.st_mode & 0o7777 != mode:
             os.chmod(cache.path + name, mode)
-        try:
-            os.link(
-                cache.way + name, place.way + entry.name, src_dir_fd=cache.fd, dst_dir_fd=place.fd
-            )
-        except FileExistsError:
-            pass
-        except OSError:  # this file system has no hard links, or the file has too many
-            shutil.copy2(cache.path + name, place.path + entry.name)
+        return name
 
     def _link_again(self, entry: os.DirEntry[str], placed: str) -> None:
         leads_to = self._relocation.link_target(Path(entry.path), Path(placed))
