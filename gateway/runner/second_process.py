@@ -40,6 +40,8 @@ class SecondProcess(Generic[Result]):
                 self._process.kill()
 
     def do_here(self, *arguments: object) -> None:
+        """Make a call in this process, once the second has all that was handed over."""
+        self._send(b"", flush=True)
         self._results.append(self._function(*arguments, self._checkpoint))
 
     def hand_over(self, *arguments: object) -> None:
@@ -53,18 +55,19 @@ class SecondProcess(Generic[Result]):
             self._process = subprocess.Popen(
                 [sys.executable, *options, main, str(os.getpid())],
                 env=child_environment(["LD_LIBRARY_PATH"]),
+                bufsize=1 << 14,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,  # out of the reach of Ctrl+C
             )
-        self._send((self._function, arguments))
+        self._send(pickle.dumps((self._function, arguments)), flush=False)
 
     def results(self) -> list[Result]:
         """Wait for every call, and return the results in no set order, or raise its OSError."""
         if self._process is None or self._process.stdout is None:
             return self._results
-        self._send(None)
+        self._send(pickle.dumps(None), flush=True)
         while not select.select([self._process.stdout], [], [], 0.1)[0]:
             self._checkpoint()
         data = self._process.stdout.read()
@@ -75,8 +78,9 @@ class SecondProcess(Generic[Result]):
             raise outcome
         return self._results + outcome
 
-    def _send(self, call: object) -> None:
-        assert self._process and self._process.stdin, "it was started with a pipe"  # noqa: PT018
-        with suppress(BrokenPipeError):  # `results` says why it has ended
-            self._process.stdin.write(pickle.dumps(call))
-            self._process.stdin.flush()
+    def _send(self, data: bytes, *, flush: bool) -> None:
+        if self._process and self._process.stdin:
+            with suppress(BrokenPipeError):  # `results` says why it has ended
+                self._process.stdin.write(data)
+                if flush:
+                    self._process.stdin.flush()
