@@ -181,7 +181,8 @@ class Refreshed(Struct):
 async def refresh_thread(call: Call, args: Refresh) -> Refreshed:
     """Merges the project as it is now into a thread's copy or draft, as after a conflict in
     apply_thread. The project is not changed. Where both changed the same lines, the files in
-    `conflicts` get conflict markers, which edit_files or the agent must resolve."""
+    `conflicts` get conflict markers, which edit_files or the agent must resolve. Of a binary file,
+    the thread's is kept as NAME.thread-version: move that over NAME, or delete it."""
     call.project_id = (await call.supervisor.thread(args.thread_id)).project_id
     thread, _ = await call.supervisor.edit(args.thread_id, RefreshThread(call.call_id))
     conflicts, _ = page(thread.latest_conflicts, 200, 10_000)
