@@ -44,6 +44,7 @@ def test_dependencies_linked_by_a_second_process_are_whole(tmp_path, monkeypatch
     assert {path: (copy / "node_modules" / path).read_bytes().decode() for path in FILES} == FILES
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows has no second process")
 def test_its_error_is_raised_in_the_first(tmp_path):
     with SecondProcess(link_files, go_on) as second, pytest.raises(FileNotFoundError):  # noqa: PT012
         second.hand_over(str(tmp_path), str(tmp_path / "missing"), [])
