@@ -12,6 +12,7 @@ from eventlog import timestamp
 from gateway.domain import admission
 from gateway.domain.commands import CloseThread, EditFiles, OpenDraft
 from gateway.domain.decide import EDIT_REPEAT_WINDOW, is_repeated_edit
+from gateway.domain.events import EditRequested
 from gateway.domain.states import Task, Thread
 from gateway.domain.values import DRAFT, Output
 from gateway.errors import Refusal, listed
@@ -136,17 +137,18 @@ async def _edit(
     call: Call, args: EditRequest, fingerprint: str, masker: Masker
 ) -> tuple[Thread, bool]:
     """Make the edits. Return their thread, and whether an earlier call had made them."""
-    thread_id = args.thread_id
-    if not thread_id:
-        if earlier := await _repeated_draft(call, args, fingerprint):
-            return earlier, True
-        thread_id = await _open_draft(call, args, masker)
+    earlier = None if args.thread_id else await _repeated_draft(call, args, fingerprint)
+    if earlier and earlier.applied:
+        return earlier, True
+    # An open draft is asked again, since its actor first finishes what a crash has cut off.
+    known = earlier.thread_id if earlier else args.thread_id
+    thread_id = known or await _open_draft(call, args, masker)
     stored = await call.journal.keep(lambda: _store(call, args.edits, masker))
     command = EditFiles(stored, fingerprint, call.call_id, datetime.now(UTC))
     try:
         return await call.supervisor.edit(thread_id, command)
     except Refusal:
-        if not args.thread_id:  # the project changed under the new draft, which is empty
+        if not known:  # the project changed under the new draft, which is empty
             await call.supervisor.close(thread_id, CloseThread(True, call.call_id))
         raise
 
@@ -157,6 +159,9 @@ async def _repeated_draft(call: Call, args: EditRequest, fingerprint: str) -> Th
     now, touched = datetime.now(UTC), {paths.clean(edit.relative_path) for edit in args.edits}
     found = None
     for draft in drafts:
+        asked = draft.edit_request
+        if isinstance(asked, EditRequested) and asked.fingerprint == fingerprint:
+            return draft
         if is_repeated_edit(draft, fingerprint, now) and (draft.applied or draft.status == "open"):
             found = draft
         if found or (draft.applied and touched.intersection(draft.applied.started.applied)):

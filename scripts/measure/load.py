@@ -64,6 +64,7 @@ class Visitor:
         self._task: rig.Json | None = None
         self._unanswered: rig.Json | None = None
         self._unanswered_edit: str | None = None
+        self._draft: tuple[str, str] | None = None  # its thread, and its commit's message
 
     def visit(self, port: int) -> None:
         """Until the gateway dies."""
@@ -124,7 +125,7 @@ class Visitor:
         self._call("close_thread", thread_id=task["thread_id"], discard=True)
 
     def _edit(self) -> None:
-        """Commit three new files: in one call, or by way of a draft and a refresh."""
+        """Commit three new files: in one call, or later by way of a draft and a refresh."""
         # After a crash it sends the one call again, as ChatGPT would.
         is_repeat, name = bool(self._unanswered_edit), f"edit_{self._chance.getrandbits(64):x}"
         name, self._unanswered_edit = self._unanswered_edit or name, None
@@ -136,12 +137,19 @@ class Visitor:
             except OSError:
                 self._unanswered_edit = name
                 raise
+            self._ledger.commits[done["commit"]] = name
         else:
-            thread_id = self._call("edit_files", **request)["thread_id"]
+            self._draft = self._call("edit_files", **request)["thread_id"], name
+
+    def _commit_draft(self, thread_id: str, name: str) -> None:
+        try:
             revision = self._call("refresh_thread", thread_id=thread_id)["review"]["revision"]
-            self._ledger.refreshes.append(thread_id)
-            options = {"revision": revision, "commit_message": name, "close": True}
-            done = self._call("apply_thread", thread_id=thread_id, **options)
+        except RuntimeError:
+            self._draft = None
+            raise
+        self._ledger.refreshes.append(thread_id)
+        self._draft, options = None, {"revision": revision, "commit_message": name, "close": True}
+        done = self._call("apply_thread", thread_id=thread_id, **options)
         self._ledger.commits[done["commit"]] = name
 
     def _check(self, **place: str) -> None:
@@ -149,8 +157,10 @@ class Visitor:
         self._call("run_check", project_id="shop", check_id=check_id, **place)
 
     def _look(self) -> None:
-        if self._unanswered_edit or self._chance.random() < 0.1:
+        if not self._draft and (self._unanswered_edit or self._chance.random() < 0.1):
             self._edit()
+        if self._draft:
+            self._commit_draft(*self._draft)
         if self._chance.random() < 0.03:
             self._check()
         if self._chance.random() < 0.1:

@@ -263,7 +263,7 @@ async def test_a_commit_that_the_user_makes_meanwhile_is_kept(site, repo, local,
 DIE = """
 import os
 from gateway.cli import main
-from gateway.workspace.changes import applying, committing
+from gateway.workspace.changes import applying, committing, thread_apply, thread_edit
 from gateway.workspace.git import command, index
 owner, name, *first = os.environ["DIE_AFTER"].split()
 owner = eval(owner)
@@ -311,6 +311,19 @@ def test_a_crash_at_any_step_is_finished_or_undone(site, repo, serve, step, is_m
     assert repo.git("rev-list", "HEAD").split() == [result["commit"], first]
     assert repo.git("show", ":a.txt") == f"staged\n{FIXED}".strip()
     assert repo.git("status", "--short") == "M  a.txt"
+
+
+@pytest.mark.parametrize("step", ["thread_edit.ThreadEdit stage", "thread_apply.ThreadApply stage"])
+def test_an_edit_that_is_repeated_after_a_crash_names_its_one_commit(site, repo, serve, step):
+    site.settings["projects"]["shop"] |= {"edit": True, "sandbox": False}
+    first, edits = repo.commit({"a.txt": LINES}), [{"relative_path": "n", "content": "n"}]
+    request = {"project_id": "shop", "edits": edits, "apply": True, "commit_message": "Add"}
+    gateway = serve(command=[sys.executable, "-c", DIE], env={"DIE_AFTER": step})
+    with pytest.raises(httpx2.TransportError):
+        gateway.call("edit_files", **request)
+    result = serve().call("edit_files", **request)
+    assert repo.git("rev-list", "HEAD").split() == [result["commit"], first]
+    assert len(site.events("draft_opened")) == 1
 
 
 @pytest.mark.parametrize("seed", range(6))
