@@ -40,7 +40,7 @@ def latency(folder: Path) -> Iterator[Figure]:
         rig.gateway(home, {"real": real}) as server,
         floor_server(folder) as empty,
         bare_sync(folder) as sync,
-        rig.stdio_server(["-m", "mcp_server_git", "--repository", str(real)], real) as reference,
+        rig.stdio_server(["-Pm", "mcp_server_git", "--repository", str(real)], real) as reference,
     ):
         (home / "plain" / "code.py").write_text(rig.fifty_kb_of_code(), encoding="utf-8")
         call, task_id = server.client.call, server.client.do("hello")["task_id"]
